@@ -1,0 +1,190 @@
+"""The error classes, and the boundary between a user's code and ours."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from types import TracebackType
+from typing import NamedTuple, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class TecompError(Exception):
+    """The base of every error that tecomp raises.
+
+    >>> issubclass(tecomp.ShapeError, tecomp.TecompError)
+    True
+    """
+
+    __module__ = "tecomp"
+
+
+class DefinitionError(TecompError):
+    """A formula or an argument list makes no sense, or is past a stated limit.
+
+    >>> bool(te.var("n") > 0)
+    Traceback (most recent call last):
+    tecomp.DefinitionError: ...
+    """
+
+    __module__ = "tecomp"
+
+
+class ScheduleError(TecompError):
+    """A schedule directive is illegal.
+
+    >>> B = te.compute((8,), lambda i: i)
+    >>> te.create_schedule(B.op)[B].split(B.op.axis[0], factor=0)
+    Traceback (most recent call last):
+    tecomp.ScheduleError: ...
+    """
+
+    __module__ = "tecomp"
+
+
+class ShapeError(TecompError, ValueError):
+    """A rank or a size is wrong, missing, negative or unsolvable; a divisor is zero; a `requires` is unmet.
+
+    >>> A = te.placeholder((4,))
+    >>> tecomp.build([A, A + 1])(np.zeros(5, "float32"))
+    Traceback (most recent call last):
+    tecomp.ShapeError: ...
+    """
+
+    __module__ = "tecomp"
+
+
+class ArgumentError(TecompError, TypeError):
+    """A call has the wrong count, kind or dtype of arguments, or an output that cannot be written.
+
+    >>> A = te.placeholder((4,))
+    >>> tecomp.build([A, A + 1])(np.zeros(4, "int8"))
+    Traceback (most recent call last):
+    tecomp.ArgumentError: ...
+    """
+
+    __module__ = "tecomp"
+
+
+class BoundsError(TecompError, IndexError):
+    """A formula reaches outside a tensor.
+
+    >>> A = te.placeholder((4,))
+    >>> tecomp.build([A, te.compute((4,), lambda i: A[i + 1])])
+    Traceback (most recent call last):
+    tecomp.BoundsError: ...
+    """
+
+    __module__ = "tecomp"
+
+
+class GradientError(TecompError, LookupError):
+    """No gradient is defined for a stage.
+
+    >>> A = te.placeholder((4,))
+    >>> te.gradient(te.callback((4,), [A], np.sort, dtype="float32"), [A])
+    Traceback (most recent call last):
+    tecomp.GradientError: ...
+    """
+
+    __module__ = "tecomp"
+
+
+class LibraryError(TecompError):
+    """A target, device or op is unknown, or a library is damaged, too new or for another CPU.
+
+    >>> tecomp.get_op("NoSuchOp")
+    Traceback (most recent call last):
+    tecomp.LibraryError: ...
+    """
+
+    __module__ = "tecomp"
+
+
+class Location(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+def user_location() -> Location | None:
+    """The innermost line on the stack that is neither ours nor NumPy's dispatch."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__", "").startswith("numpy."):
+        if frame.f_back is None:
+            return None
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def _user_frames(traceback: TracebackType | None) -> TracebackType | None:
+    entries = []
+    while traceback is not None:
+        if not traceback.tb_frame.f_code.co_filename.startswith(_PACKAGE):
+            entries.append(traceback)
+        traceback = traceback.tb_next
+    kept = None
+    for entry in reversed(entries):
+        kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return kept
+
+
+class _DeepStack:
+    """Raises Python's recursion limit while any thread is inside the compiler.
+
+    Passes recurse once per level of an expression, whose depth `ir.limits` bounds.
+    """
+
+    FRAMES = 50_000
+
+    def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._users = 0
+        self._saved = sys.getrecursionlimit()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._saved = sys.getrecursionlimit()
+                sys.setrecursionlimit(self._saved + self.FRAMES)
+            self._users += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            if self._users == 1:
+                sys.setrecursionlimit(self._saved)
+            self._users = max(self._users - 1, 0)
+
+
+deep_stack = _DeepStack()
+
+
+def public(function: Callable[P, R]) -> Callable[P, R]:
+    """Mark a way into tecomp: our errors leave it with the user's frames alone, and deep formulas fit the stack."""
+
+    @functools.wraps(function)
+    def entry(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            with deep_stack:
+                return function(*args, **kwargs)
+        except TecompError as error:
+            error.__traceback__ = _user_frames(error.__traceback__)
+            raise  # a bare `raise` adds no frame of its own
+
+    return entry

@@ -1,0 +1,253 @@
+"""Expressions: the one kind of value in both the tensor graph and the loop IR.
+
+Nodes are immutable and interned, so equal expressions are the same object and `is` compares them.
+"""
+
+from __future__ import annotations
+
+import struct
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from tecomp.ir import dtypes
+from tecomp.ir.primitives import PRIMITIVES
+
+if TYPE_CHECKING:
+    from tecomp.ir.graph import Tensor
+    from tecomp.ir.loops import Buffer
+
+E = TypeVar("E", bound="Expr")
+
+# Keys hold ids, never nodes: a live node keeps its operands alive, and freeing a long chain must not recurse.
+_interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+_NO_VARIABLES: frozenset[Var] = frozenset()
+
+
+class Expr:
+    __slots__ = ("__weakref__", "args", "depth", "dtype", "free", "pure")
+
+    dtype: str
+    args: tuple[Expr, ...]  # every operand, for generic traversal
+    free: frozenset[Var]
+    depth: int
+    pure: bool  # touches no memory, cannot fail and holds no loop, so it may be evaluated anywhere
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        """The same operation on other operands."""
+        return self
+
+
+def _node(cls: type[E], key: Any, dtype: str, args: Sequence[Expr], pure: bool, **fields: Any) -> E:
+    key = (cls, key, *map(id, args))
+    found: E | None = _interned.get(key)
+    if found is not None:
+        return found
+    node = object.__new__(cls)
+    free, depth = _NO_VARIABLES, 0
+    for arg in args:
+        if not arg.free <= free:
+            free = free | arg.free if free else arg.free
+        depth = max(depth, arg.depth)
+        pure = pure and arg.pure
+    node.dtype, node.args, node.free, node.depth, node.pure = dtype, tuple(args), free, depth + 1, pure
+    for name, value in fields.items():
+        setattr(node, name, value)
+    found = _interned.setdefault(key, node)
+    return found
+
+
+class Var(Expr):
+    """A size, a scalar parameter or a loop index. Its identity counts; its name is a label."""
+
+    __slots__ = ("name", "nonnegative", "serial")
+    _count = 0
+
+    def __init__(self, name: str, dtype: str = dtypes.INDEX, nonnegative: bool = False) -> None:
+        self.name, self.nonnegative = name, nonnegative
+        self.dtype, self.args, self.free, self.depth, self.pure = dtype, (), frozenset([self]), 0, True
+        Var._count += 1
+        self.serial = Var._count  # order of creation: sort by it wherever a set's order would show
+
+
+class Const(Expr):
+    __slots__ = ("value",)
+    value: Any
+
+    def __new__(cls, value: Any, dtype: str = dtypes.INDEX) -> Const:
+        value = dtypes.represent(value, dtype)
+        key = value if isinstance(value, int) else struct.pack("dd", value.real, value.imag)
+        return _node(cls, (dtype, key), dtype, (), True, value=value)
+
+
+class Call(Expr):
+    """An operation from `PRIMITIVES`. Every operand is evaluated."""
+
+    __slots__ = ("op",)
+    __match_args__ = ("op", "args")
+    op: str
+
+    def __new__(cls, op: str, *args: Expr) -> Call:
+        dtype = args[0].dtype
+        match PRIMITIVES[op].result:
+            case "bool":
+                dtype = "bool"
+            case "component":
+                dtype = dtypes.component(dtype)
+            case "complex":
+                dtype = "complex64" if dtype == "float32" else "complex128"
+        return _node(cls, op, dtype, args, True, op=op)
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        return Call(self.op, *args)
+
+
+class Cast(Expr):
+    """NumPy's `astype`, except that a float saturates when it becomes an integer, NaN to 0."""
+
+    __slots__ = ()
+
+    def __new__(cls, value: Expr, dtype: str) -> Cast:
+        return _node(cls, dtype, dtype, (value,), True)
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        return Cast(args[0], self.dtype)
+
+
+class Reinterpret(Expr):
+    """The same bits as another dtype of the same size."""
+
+    __slots__ = ()
+
+    def __new__(cls, value: Expr, dtype: str) -> Reinterpret:
+        return _node(cls, dtype, dtype, (value,), True)
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        return Reinterpret(args[0], self.dtype)
+
+
+class Select(Expr):
+    """`args` is (condition, then, otherwise). Only the chosen branch touches memory or can fail."""
+
+    __slots__ = ()
+
+    def __new__(cls, condition: Expr, then: Expr, otherwise: Expr) -> Select:
+        return _node(cls, None, then.dtype, (condition, then, otherwise), True)
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        return Select(*args)
+
+
+class Read(Expr):
+    """An element of a tensor. `args` are the int64 subscripts."""
+
+    __slots__ = ("tensor",)
+    tensor: Tensor
+
+    def __new__(cls, tensor: Tensor, indices: Sequence[Expr]) -> Read:
+        return _node(cls, id(tensor), tensor.dtype, indices, False, tensor=tensor)
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        return Read(self.tensor, args)
+
+
+class Load(Expr):
+    """An element of a buffer, in the loop IR. `args` are the int64 subscripts."""
+
+    __slots__ = ("buffer",)
+    buffer: Buffer
+
+    def __new__(cls, buffer: Buffer, indices: Sequence[Expr]) -> Load:
+        return _node(cls, id(buffer), buffer.dtype, indices, False, buffer=buffer)
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        return Load(self.buffer, args)
+
+
+class Checked(Expr):
+    """`args` is (value, condition, detail): the value if the condition holds.
+
+    If it does not, the kernel stops and reports `site`, a positive number, with the int64 detail.
+    """
+
+    __slots__ = ("site",)
+    site: int
+
+    def __new__(cls, value: Expr, condition: Expr, detail: Expr, site: int) -> Checked:
+        return _node(cls, site, value.dtype, (value, condition, detail), False, site=site)
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        return Checked(args[0], args[1], args[2], self.site)
+
+
+@dataclass(frozen=True, eq=False)
+class Reducer:
+    """A commutative, associative way to combine tuples of values: `results`, over `left` and `right`."""
+
+    kind: str  # sum, prod, min, max, argmin, argmax or custom
+    name: str
+    left: tuple[Var, ...]
+    right: tuple[Var, ...]
+    results: tuple[Expr, ...]
+    identities: tuple[Expr, ...]
+
+
+class Range(NamedTuple):
+    """`var` runs over [start, stop), which is empty if stop <= start."""
+
+    var: Var
+    start: Expr
+    stop: Expr
+
+
+class Reduce(Expr):
+    """Value number `index` of a reduction. A range may use the variables of the ranges before it.
+
+    `sources` are evaluated only where `where` holds. The result starts from `init`, or from the identities if
+    that is empty.
+    """
+
+    __slots__ = ("index", "init", "ranges", "reducer", "sources", "where")
+    reducer: Reducer
+    sources: tuple[Expr, ...]
+    ranges: tuple[Range, ...]
+    where: Expr
+    init: tuple[Expr, ...]
+    index: int
+
+    def __new__(
+        cls,
+        reducer: Reducer,
+        sources: Sequence[Expr],
+        ranges: Sequence[Range],
+        where: Expr | None = None,
+        init: Sequence[Expr] = (),
+        index: int = 0,
+    ) -> Reduce:
+        where = TRUE if where is None else where
+        free = where.free.union(*[source.free for source in sources])
+        for var, start, stop in reversed(ranges):
+            free = (free - {var}) | start.free | stop.free
+        free = free.union(*[value.free for value in (*init, *reducer.identities)])
+        free |= _NO_VARIABLES.union(*[result.free for result in reducer.results]) - {*reducer.left, *reducer.right}
+        args = (*sources, where, *[bound for span in ranges for bound in span[1:]], *init)
+        key = (id(reducer), index, tuple([id(span.var) for span in ranges]))
+        return _node(
+            cls, key, sources[index].dtype, args, False, reducer=reducer, sources=tuple(sources),
+            ranges=tuple(ranges), where=where, init=tuple(init), index=index, free=free,
+        )  # fmt: skip
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        count = len(self.sources)
+        bounds = iter(args[count + 1 :])
+        ranges = [Range(span.var, next(bounds), next(bounds)) for span in self.ranges]
+        return Reduce(self.reducer, args[:count], ranges, args[count], tuple(bounds), self.index)
+
+    def value(self, index: int) -> Reduce:
+        """Another value of the same reduction."""
+        return Reduce(self.reducer, self.sources, self.ranges, self.where, self.init, index)
+
+
+TRUE, FALSE = Const(True, "bool"), Const(False, "bool")
+ZERO, ONE = Const(0), Const(1)

@@ -1,0 +1,27 @@
+"""How compiled code meets the runtime.
+
+A compiled program is `int64 f(int64 *frame)`. The frame is an array of 8-byte slots: a header, then one slot
+for each of `Program.params`, in order. A buffer's slot holds its address. An integer or a bool is widened to
+64 bits and a float is a double; no parameter is complex. The result is 0, a status below, or the positive site
+of a failed check.
+
+Compiled code may call `malloc`, `free`, libm, and:
+
+    int64 tecomp_thread_count()
+    int64 tecomp_parallel(int64 (*task)(void *closure, int64 begin, int64 end), void *closure, int64 count,
+                          int64 nanoseconds)
+
+`tecomp_parallel` covers [0, count) with calls of `task`, and returns a nonzero result of one of them if there
+is any. `nanoseconds` estimates the whole work on one thread.
+"""
+
+# A failed check leaves its site and its detail here. The first thread to fail claims SITE, which starts as 0.
+SITE = 0
+DETAIL = 1
+# `int64 callback(int64 number, int64 *arrays)`, nonzero if it failed. `number` counts the `Invoke` statements in
+# program order; `arrays` holds, for each buffer, its address, its sizes and its strides in elements.
+CALLBACK = 2
+HEADER = 3
+
+OUT_OF_MEMORY = -1
+CALLBACK_FAILED = -2

@@ -1,0 +1,196 @@
+"""The tensor graph: pure operations, each giving one or more tensors. Nothing changes after it is made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tecomp.errors import Location
+from tecomp.ir.expr import Expr, Var
+from tecomp.ir.traverse import reads
+
+Shape = tuple[Expr, ...]
+
+
+class Tensor:
+    """Output number `index` of `op`."""
+
+    def __init__(self, op: Operation, index: int, shape: Sequence[Expr], dtype: str, name: str) -> None:
+        self.op, self.index, self.shape, self.dtype, self.name = op, index, tuple(shape), dtype, name
+
+
+class Requirement(NamedTuple):
+    """A condition on sizes and scalar parameters that every call must meet, and what to say if one does not."""
+
+    condition: Expr
+    message: str = ""
+    error: str = "shape"  # "shape" raises ShapeError, "bounds" BoundsError
+
+
+class Operation:
+    inputs: tuple[Tensor, ...] = ()
+    requires: tuple[Requirement, ...] = ()
+
+    def __init__(self, name: str, types: Sequence[tuple[Sequence[Expr], str]], location: Location | None) -> None:
+        self.name, self.location = name, location
+        self.outputs = tuple(
+            Tensor(self, index, shape, dtype, name if len(types) == 1 else f"{name}.v{index}")
+            for index, (shape, dtype) in enumerate(types)
+        )
+
+    @property
+    def label(self) -> str:
+        """For messages: `B (model.py:12)`."""
+        return f"{self.name} ({self.location})" if self.location else self.name
+
+    def expressions(self) -> tuple[Expr, ...]:
+        """The formulas that it evaluates for each element."""
+        return ()
+
+
+def tensors_read(roots: Iterable[Expr]) -> tuple[Tensor, ...]:
+    return tuple(dict.fromkeys([read.tensor for read in reads(*roots)]))
+
+
+class Placeholder(Operation):
+    """An input, or the state of a scan. One tied to an `array` is a hidden input, read afresh at every call."""
+
+    def __init__(
+        self, name: str, shape: Sequence[Expr], dtype: str, location: Location | None = None, array: Any = None
+    ) -> None:
+        super().__init__(name, [(shape, dtype)], location)
+        self.array = array
+
+
+class Compute(Operation):
+    """`outputs[k][axes] = bodies[k]` at every point of `shape`."""
+
+    def __init__(
+        self,
+        name: str,
+        shape: Sequence[Expr],
+        axes: Sequence[Var],
+        bodies: Sequence[Expr],
+        location: Location | None = None,
+        requires: Sequence[Requirement] = (),
+        tag: str = "",
+    ) -> None:
+        super().__init__(name, [(shape, body.dtype) for body in bodies], location)
+        self.shape, self.axes, self.bodies = tuple(shape), tuple(axes), tuple(bodies)
+        self.requires, self.tag, self.inputs = tuple(requires), tag, tensors_read(bodies)
+
+    def expressions(self) -> tuple[Expr, ...]:
+        return self.bodies
+
+
+class ScatterAdd(Operation):
+    """Zeros of `shape`, then `out[indices] += value` at every point `axes` of `domain` at which `where` holds.
+
+    `where` guards `indices` and `value` like a condition.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        shape: Sequence[Expr],
+        domain: Sequence[Expr],
+        axes: Sequence[Var],
+        indices: Sequence[Expr],
+        value: Expr,
+        where: Expr,
+        location: Location | None = None,
+    ) -> None:
+        super().__init__(name, [(shape, value.dtype)], location)
+        self.domain, self.axes, self.indices = tuple(domain), tuple(axes), tuple(indices)
+        self.value, self.where = value, where
+        self.inputs = tensors_read(self.expressions())
+
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.where, *self.indices, self.value)
+
+
+class Scan(Operation):
+    """A recurrence along axis 0. `outputs[k]` is `inits[k]`, followed by the later steps of `updates[k]`.
+
+    `states[k]` is the placeholder by which the updates read earlier steps of `outputs[k]`. All states have
+    the same number of steps, and so have all inits. `cell` holds the operations that run once a step, in
+    order: the updates, and whatever lies between them and the states. Each is a `Compute` whose first axis is
+    the step, reads the others at that very step, and is read by nothing outside the scan. `inputs` leaves out
+    the states and the cell, so `operations` lists neither.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        inits: Sequence[Tensor],
+        updates: Sequence[Tensor],
+        states: Sequence[Tensor],
+        location: Location | None = None,
+    ) -> None:
+        super().__init__(name, [(state.shape, state.dtype) for state in states], location)
+        self.inits, self.updates, self.states = tuple(inits), tuple(updates), tuple(states)
+        inside, cell = set(states), []
+        for op in operations(updates):
+            if any(tensor in inside for tensor in op.inputs) or any(tensor in updates for tensor in op.outputs):
+                inside.update(op.outputs)
+                cell.append(op)
+        self.cell = tuple(cell)
+        outside = [tensor for op in cell for tensor in op.inputs if tensor not in inside]
+        self.inputs = tuple(dict.fromkeys([*inits, *outside]))
+
+
+class Callback(Operation):
+    """`function(*input_arrays)`, run by Python."""
+
+    def __init__(
+        self,
+        name: str,
+        shape: Sequence[Expr],
+        dtype: str,
+        inputs: Sequence[Tensor],
+        function: Callable[..., Any],
+        location: Location | None = None,
+    ) -> None:
+        super().__init__(name, [(shape, dtype)], location)
+        self.inputs, self.function = tuple(inputs), function
+
+
+class OpCall(Operation):
+    """A registered op on `arguments`. `outputs[k]` equals `results[k]`, the op's kernel applied to them.
+
+    It stays in the graph so that differentiation can find `definition`'s gradient rule. Every other reader
+    treats it as a copy of `results`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        arguments: Sequence[Tensor],
+        results: Sequence[Tensor],
+        definition: Any,
+        attrs: Mapping[str, Any],
+        location: Location | None = None,
+        requires: Sequence[Requirement] = (),
+    ) -> None:
+        super().__init__(name, [(result.shape, result.dtype) for result in results], location)
+        self.arguments, self.results = tuple(arguments), tuple(results)
+        self.definition, self.attrs = definition, dict(attrs)
+        self.inputs, self.requires = self.results, tuple(requires)
+
+
+def operations(
+    tensors: Iterable[Tensor], inputs: Callable[[Operation], Iterable[Tensor]] = lambda op: op.inputs
+) -> list[Operation]:
+    """Every operation that `tensors` depend on, producers first."""
+    order: list[Operation] = []
+    seen: set[Operation] = set()
+    stack = [(tensor.op, False) for tensor in reversed(list(tensors))]
+    while stack:
+        op, finished = stack.pop()
+        if finished:
+            order.append(op)
+        elif op not in seen:
+            seen.add(op)
+            stack.append((op, True))
+            stack += [(tensor.op, False) for tensor in reversed(list(inputs(op)))]
+    return order

@@ -1,0 +1,199 @@
+"""The loop IR. A block is a tuple of statements; `Let` and `Allocate` hold to the end of their block."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tecomp.ir.expr import ZERO, Expr, Var
+from tecomp.ir.graph import Callback
+
+LoopKind = Literal["serial", "parallel", "unrolled", "vectorized"]
+
+# The number of threads that a call may use. It shapes the tasks, and must never change a result.
+THREADS = Var("threads", nonnegative=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Memory. `strides` count elements. A scratch buffer is dense, and its shape depends on parameters alone."""
+
+    name: str
+    dtype: str
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+    # "registers": small, of constant shape, and subscripted by constants once loops are unrolled.
+    scope: Literal["argument", "scratch", "registers"] = "scratch"
+    # Whole vectors always fit along the last axis, and the lanes that a tail leaves idle belong to nobody.
+    padded: bool = False
+
+
+@dataclass(frozen=True)
+class For:
+    """`var` runs over [start, start + extent).
+
+    An unrolled or a vectorized loop starts at 0, and its extent is at most the constant `bound`. A vectorized
+    loop is one vector of `bound` lanes, masked to its extent, and holds no other loop.
+    """
+
+    var: Var
+    extent: Expr
+    body: Block
+    kind: LoopKind = "serial"
+    bound: int = 0
+    start: Expr = ZERO
+
+
+@dataclass(frozen=True)
+class Store:
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Let:
+    """Evaluates `value` here, once, even if nothing uses it."""
+
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expr
+    then: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True)
+class Allocate:
+    buffer: Buffer
+
+
+@dataclass(frozen=True)
+class Free:
+    """Gives a buffer back before its block ends."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True)
+class Fail:
+    """Stops the program, which returns `site` and reports the int64 `detail`."""
+
+    site: int
+    detail: Expr = ZERO
+
+
+@dataclass(frozen=True)
+class Invoke:
+    """Runs a Python callback. `buffers` are its inputs, then its output."""
+
+    callback: Callback
+    buffers: tuple[Buffer, ...]
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """A hint that an element will be needed soon. It may lie outside the buffer: nothing is read."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Transpose:
+    """`tile[c, r] = source[index]` for `row = r < rows`, `c < columns`, where `c` adds to the flat `index`.
+
+    It loads whole rows and transposes them in registers. The rest of the square tile gets arbitrary values.
+    """
+
+    tile: Buffer
+    source: Buffer
+    index: Expr
+    row: Var
+    rows: Expr
+    columns: Expr
+
+
+Stmt = For | Store | Let | If | Allocate | Free | Fail | Invoke | Prefetch | Transpose
+Block = tuple[Stmt, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    params: tuple[Buffer | Var, ...]
+    body: Block
+
+
+def blocks(stmt: Stmt) -> tuple[Block, ...]:
+    return (stmt.body,) if isinstance(stmt, For) else (stmt.then, stmt.otherwise) if isinstance(stmt, If) else ()
+
+
+def statements(block: Block) -> Iterator[Stmt]:
+    """Every statement, each before those inside it."""
+    for stmt in block:
+        yield stmt
+        for inner in blocks(stmt):
+            yield from statements(inner)
+
+
+def expressions(stmt: Stmt) -> tuple[Expr, ...]:
+    """A statement's own expressions, without those of the blocks inside it."""
+    match stmt:
+        case For():
+            return (stmt.start, stmt.extent)
+        case Store():
+            return (*stmt.indices, stmt.value)
+        case Let():
+            return (stmt.value,)
+        case If():
+            return (stmt.condition,)
+        case Fail():
+            return (stmt.detail,)
+        case Prefetch():
+            return stmt.indices
+        case Transpose():
+            return (stmt.index, stmt.rows, stmt.columns)
+    return ()
+
+
+def with_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
+    """The statement with `change` applied to each of its own expressions."""
+    match stmt:
+        case For():
+            return replace(stmt, start=change(stmt.start), extent=change(stmt.extent))
+        case Store():
+            return Store(stmt.buffer, tuple([change(index) for index in stmt.indices]), change(stmt.value))
+        case Let():
+            return Let(stmt.var, change(stmt.value))
+        case If():
+            return replace(stmt, condition=change(stmt.condition))
+        case Fail():
+            return Fail(stmt.site, change(stmt.detail))
+        case Prefetch():
+            return Prefetch(stmt.buffer, tuple([change(index) for index in stmt.indices]))
+        case Transpose():
+            return replace(stmt, index=change(stmt.index), rows=change(stmt.rows), columns=change(stmt.columns))
+    return stmt
+
+
+def with_blocks(stmt: Stmt, change: Callable[[Block], Block]) -> Stmt:
+    """The statement with `change` applied to each block directly inside it."""
+    if isinstance(stmt, For):
+        return replace(stmt, body=change(stmt.body))
+    if isinstance(stmt, If):
+        return If(stmt.condition, change(stmt.then), change(stmt.otherwise))
+    return stmt
+
+
+def map_statements(block: Block, rule: Callable[[Stmt], Block]) -> Block:
+    """Rebuild from the inside out, putting the block that `rule` gives in place of each statement."""
+    return tuple([new for stmt in block for new in rule(with_blocks(stmt, lambda inner: map_statements(inner, rule)))])
+
+
+def map_expressions(block: Block, change: Callable[[Expr], Expr]) -> Block:
+    return map_statements(block, lambda stmt: (with_expressions(stmt, change),))

@@ -1,0 +1,53 @@
+"""The operations that a `Call` can name. All operands of a call have one dtype, which is never a 16-bit float."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Primitive(NamedTuple):
+    arity: int
+    kinds: str  # the `dtypes.kind` letters that it takes
+    result: str  # "same", "bool", "component" or "complex"
+    cost: int  # roughly, in vector instructions
+
+
+def _rows(names: str, arity: int, kinds: str, result: str = "same", cost: int = 1) -> dict[str, Primitive]:
+    return dict.fromkeys(names.split(), Primitive(arity, kinds, result, cost))
+
+
+PRIMITIVES: dict[str, Primitive] = {
+    # Integers wrap.
+    **_rows("add sub mul", 2, "iufc"),
+    **_rows("neg", 1, "iufc"),
+    **_rows("abs", 1, "iufc", "component"),
+    **_rows("sign", 1, "iufc", cost=3),
+    **_rows("div", 2, "fc", cost=10),
+    # An integer divided by 0 gives 0, and the least integer by -1 wraps. On floats these are NumPy's
+    # floor_divide, remainder and fmod.
+    **_rows("floordiv floormod truncmod", 2, "iuf", cost=20),
+    **_rows("truncdiv", 2, "iu", cost=20),
+    **_rows("power", 2, "iufc", cost=60),
+    # NaN propagates.
+    **_rows("min max", 2, "biufc"),
+    # Bitwise, and eager on bools: the lazy forms are `Select`s. Shifts past the width are as in NumPy.
+    **_rows("and or xor", 2, "biu"),
+    **_rows("not", 1, "biu"),
+    **_rows("shl shr", 2, "iu"),
+    **_rows("eq ne lt le", 2, "biufc", "bool"),
+    **_rows("isnan isinf isfinite", 1, "fc", "bool"),
+    **_rows("floor ceil trunc round", 1, "f"),
+    **_rows("sqrt rsqrt", 1, "fc", cost=15),
+    **_rows("exp expm1 log log1p log2 log10 sigmoid tanh sin cos", 1, "fc", cost=25),
+    **_rows("tan asin acos atan sinh cosh", 1, "fc", cost=60),
+    **_rows("erf", 1, "f", cost=30),
+    **_rows("atan2", 2, "f", cost=60),
+    **_rows("real imag", 1, "c", "component", cost=0),
+    **_rows("conj", 1, "c"),
+    **_rows("complex", 2, "f", "complex", cost=0),
+    # The rest are the compiler's own.
+    **_rows("add_overflows sub_overflows mul_overflows", 2, "i", "bool"),
+    **_rows("rounded", 1, "fc", cost=0),  # its operand; keeps a multiply from fusing with an add that reads it
+    **_rows("fma", 3, "f"),  # rounds once where the target has the instruction, else twice
+    **_rows("lesser greater", 2, "f"),  # `min` and `max` that give their second operand if either is NaN
+}

@@ -1,0 +1,99 @@
+"""Walks and rewrites of expressions: linear in the number of distinct nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from tecomp.ir.expr import Expr, Range, Read, Reduce, Reducer, Var
+
+
+def walk(*roots: Expr, enter: Callable[[Expr], bool] | None = None) -> list[Expr]:
+    """Each distinct node once, operands first. The operands of a node that `enter` refuses are skipped."""
+    order: list[Expr] = []
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        node, finished = stack.pop()
+        if finished:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if node.args and (enter is None or enter(node)):
+                stack += [(arg, False) for arg in reversed(node.args)]
+    return order
+
+
+def reads(*roots: Expr) -> list[Read]:
+    return [node for node in walk(*roots, enter=lambda node: not node.pure) if isinstance(node, Read)]
+
+
+def free_variables(roots: Iterable[Expr]) -> list[Var]:
+    """In order of creation."""
+    return sorted({var for root in roots for var in root.free}, key=lambda var: var.serial)
+
+
+def rewrite(root: Expr, rule: Callable[[Expr], Expr], enter: Callable[[Expr], bool] | None = None) -> Expr:
+    """Rebuild from the leaves up, passing each node to `rule` once its operands are done."""
+    done: dict[Expr, Expr] = {}
+    for node in walk(root, enter=enter):
+        args = tuple([done.get(arg, arg) for arg in node.args])
+        done[node] = rule(node if args == node.args else node.with_args(args))
+    return done[root]
+
+
+def replace(root: Expr, mapping: Mapping[Expr, Expr]) -> Expr:
+    """Put other nodes in place of whole subexpressions, the outermost first."""
+    done: dict[Expr, Expr] = {}
+    for node in walk(root, enter=lambda node: node not in mapping):
+        if node in mapping:
+            done[node] = mapping[node]
+        else:
+            args = tuple([done[arg] for arg in node.args])
+            done[node] = node if args == node.args else node.with_args(args)
+    return done[root]
+
+
+def substitute(root: Expr, mapping: Mapping[Var, Expr]) -> Expr:
+    """Put expressions in place of free variables, all at once, with no capture by a reduction."""
+    return substitute_all([root], mapping)[0]
+
+
+def substitute_all(roots: Sequence[Expr], mapping: Mapping[Var, Expr]) -> tuple[Expr, ...]:
+    """`substitute` on several expressions; the values of one reduction stay values of one reduction."""
+    keys = frozenset(mapping)
+    done: dict[Expr, Expr] = {}
+    reductions: dict[Expr, Reduce] = {}
+    for node in walk(*roots, enter=lambda node: not isinstance(node, Reduce) and not node.free.isdisjoint(keys)):
+        if node.free.isdisjoint(keys):
+            done[node] = node
+        elif isinstance(node, Var):
+            done[node] = mapping[node]
+        elif isinstance(node, Reduce):
+            first = node.value(0)
+            if first not in reductions:
+                reductions[first] = _substitute_reduction(first, {var: mapping[var] for var in node.free & keys})
+            done[node] = reductions[first].value(node.index)
+        else:
+            done[node] = node.with_args([done[arg] for arg in node.args])
+    return tuple([done[root] for root in roots])
+
+
+def _substitute_reduction(node: Reduce, mapping: dict[Var, Expr]) -> Reduce:
+    incoming = {var for value in mapping.values() for var in value.free}
+    inner, ranges = dict(mapping), []
+    for var, start, stop in node.ranges:
+        bound = Var(var.name) if var in incoming else var
+        ranges.append(Range(bound, *substitute_all([start, stop], inner)))
+        inner[var] = bound
+    *sources, where = substitute_all([*node.sources, node.where], inner)
+    reducer = node.reducer
+    results, identities = substitute_all(reducer.results, mapping), substitute_all(reducer.identities, mapping)
+    if (results, identities) != (reducer.results, reducer.identities):
+        reducer = Reducer(reducer.kind, reducer.name, reducer.left, reducer.right, results, identities)
+    return Reduce(reducer, sources, ranges, where, substitute_all(node.init, mapping))
+
+
+def combine(reducer: Reducer, left: Sequence[Expr], right: Sequence[Expr]) -> tuple[Expr, ...]:
+    """One step of a reduction."""
+    return substitute_all(reducer.results, dict(zip(reducer.left + reducer.right, (*left, *right), strict=True)))
