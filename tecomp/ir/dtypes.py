@@ -31,7 +31,7 @@ def canonical(dtype: Any) -> str:
     if isinstance(dtype, str) and dtype in _TABLE:
         return dtype
     try:
-        name = np.dtype(dtype).name
+        name: str = np.dtype(dtype).name
     except (TypeError, ValueError, SyntaxError):
         name = ""
     if name not in _TABLE:

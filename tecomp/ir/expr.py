@@ -54,8 +54,8 @@ def _node(cls: type[E], key: Any, dtype: str, args: Sequence[Expr], pure: bool, 
     node.dtype, node.args, node.free, node.depth, node.pure = dtype, tuple(args), free, depth + 1, pure
     for name, value in fields.items():
         setattr(node, name, value)
-    found = _interned.setdefault(key, node)
-    return found
+    winner: E = _interned.setdefault(key, node)
+    return winner
 
 
 class Var(Expr):

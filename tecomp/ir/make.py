@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterable
 
 from tecomp.ir import dtypes
-from tecomp.ir.expr import FALSE, ONE, TRUE, ZERO, Call, Cast, Const, Expr, Select
+from tecomp.ir.expr import FALSE, TRUE, Call, Cast, Const, Expr, Select
 
 Operand = Expr | int
 
@@ -55,9 +55,12 @@ def binary(op: str, left: Operand, right: Operand) -> Expr:
     return Call(op, a, b)
 
 
-add, sub, mul, floordiv, floormod, minimum, maximum, eq, ne, lt, le = (
-    functools.partial(binary, op) for op in ["add", "sub", "mul", "floordiv", "floormod", "min", "max", "eq", "ne", "lt", "le"]
-)
+def _maker(op: str) -> Callable[[Operand, Operand], Expr]:
+    return functools.partial(binary, op)
+
+
+add, sub, mul, floordiv, floormod = map(_maker, ("add", "sub", "mul", "floordiv", "floormod"))
+minimum, maximum, eq, ne, lt, le = map(_maker, ("min", "max", "eq", "ne", "lt", "le"))
 
 
 def ceildiv(a: Operand, b: Operand) -> Expr:
@@ -66,11 +69,11 @@ def ceildiv(a: Operand, b: Operand) -> Expr:
 
 
 def total(terms: Iterable[Operand]) -> Expr:
-    return functools.reduce(add, terms, ZERO)
+    return functools.reduce(add, terms, expr(0))
 
 
 def product(factors: Iterable[Operand]) -> Expr:
-    return functools.reduce(mul, factors, ONE)
+    return functools.reduce(mul, factors, expr(1))
 
 
 def cast(value: Expr, dtype: str) -> Expr:

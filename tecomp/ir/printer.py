@@ -194,7 +194,8 @@ class Printer:
                 return f"prefetch({text(Load(stmt.buffer, stmt.indices))})"
             case Transpose():
                 row = f"{self.name(stmt.source)}[{text(stmt.index)}:][:{text(stmt.columns)}]"
-                return f"{self.name(stmt.tile)} = transpose({row} for {self.name(stmt.row)} in range({text(stmt.rows)}))"
+                rows = f"{row} for {self.name(stmt.row)} in range({text(stmt.rows)})"
+                return f"{self.name(stmt.tile)} = transpose({rows})"
 
 
 def _literal(node: Const) -> str:
