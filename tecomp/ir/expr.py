@@ -26,13 +26,15 @@ _NO_VARIABLES: frozenset[Var] = frozenset()
 
 
 class Expr:
-    __slots__ = ("__weakref__", "args", "depth", "dtype", "free", "pure")
+    __slots__ = ("__weakref__", "args", "depth", "dtype", "free", "normal_form", "pure", "rank")
 
     dtype: str
     args: tuple[Expr, ...]  # every operand, for generic traversal
     free: frozenset[Var]
     depth: int
     pure: bool  # touches no memory, cannot fail and holds no loop, so it may be evaluated anywhere
+    normal_form: Any  # these two are unset until `arith.polynomial` remembers its answers in them
+    rank: Any
 
     def with_args(self, args: Sequence[Expr]) -> Expr:
         """The same operation on other operands."""

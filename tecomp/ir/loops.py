@@ -27,6 +27,7 @@ class Buffer:
     scope: Literal["argument", "scratch", "registers"] = "scratch"
     # Whole vectors always fit along the last axis, and the lanes that a tail leaves idle belong to nobody.
     padded: bool = False
+    view_of: Buffer | None = None  # the buffer whose memory this one shares, under another dtype
 
 
 @dataclass(frozen=True)

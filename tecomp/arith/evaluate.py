@@ -1,0 +1,77 @@
+"""The value of a pure expression, in Python numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tecomp.ir import dtypes
+from tecomp.ir.expr import Call, Cast, Const, Expr, Select, Var
+from tecomp.ir.make import INTEGER_OPS
+
+_NUMPY_NAMES = {
+    "sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative", "min": "minimum", "max": "maximum",
+    "floordiv": "floor_divide", "floormod": "remainder", "truncmod": "fmod", "round": "rint", "rounded": "positive",
+    "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "not": "invert",
+    "shl": "left_shift", "shr": "right_shift",
+}  # fmt: skip
+_NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "erf": math.erf,
+    "complex": complex,
+}
+
+
+def evaluate(root: Expr, values: Mapping[Var, Any], wrap: bool = True) -> Any:
+    """With `wrap` off, int64 arithmetic is unbounded. Only the chosen branch of a `Select` is evaluated."""
+    done: dict[Expr, Any] = {}
+
+    def value(node: Expr) -> Any:
+        if isinstance(node, Const):
+            return node.value
+        if isinstance(node, Var):
+            return values[node]
+        if node not in done:
+            if isinstance(node, Select):
+                done[node] = value(node.args[1 if value(node.args[0]) else 2])
+            else:
+                done[node] = _apply(node, [value(arg) for arg in node.args], wrap)
+        return done[node]
+
+    return value(root)
+
+
+def _apply(node: Expr, operands: list[Any], wrap: bool) -> Any:
+    source = node.args[0].dtype
+    if isinstance(node, Cast):
+        return _cast(operands[0], source, node.dtype)
+    assert isinstance(node, Call)
+    if dtypes.kind(source) in "biu":
+        low, high = dtypes.integer_range(source)
+        if node.op in INTEGER_OPS:
+            result = INTEGER_OPS[node.op](*operands)
+            exact = node.dtype == dtypes.INDEX and (not wrap or low <= result <= high)
+            return result if exact else dtypes.represent(result, node.dtype)
+        if node.op.endswith("_overflows"):
+            return not low <= INTEGER_OPS[node.op.removesuffix("_overflows")](*operands) <= high
+        if node.op == "power":
+            base, exponent = operands
+            power = pow(base, abs(exponent), 2**64) if exponent >= 0 or abs(base) == 1 else 0
+            return dtypes.represent(power, node.dtype)
+    function = _NOT_IN_NUMPY.get(node.op) or getattr(np, _NUMPY_NAMES.get(node.op, node.op))
+    with np.errstate(all="ignore"):
+        typed = [np.dtype(source).type(dtypes.represent(operand, source)) for operand in operands]
+        return dtypes.represent(function(*typed), node.dtype)
+
+
+def _cast(value: Any, source: str, dtype: str) -> Any:
+    if dtypes.is_complex(source) and dtypes.kind(dtype) in "iuf":
+        value = value.real
+    if isinstance(value, float) and dtypes.is_integer(dtype):
+        low, high = dtypes.integer_range(dtype)
+        return 0 if math.isnan(value) else int(min(max(value, low), high))
+    return dtypes.represent(value, dtype)

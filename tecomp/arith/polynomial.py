@@ -1,0 +1,177 @@
+"""The normal form of int64 expressions: a polynomial whose unknowns, the atoms, are every other kind of node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from tecomp.ir import make
+from tecomp.ir.expr import Call, Const, Expr, Var
+from tecomp.ir.traverse import walk
+
+Monomial = tuple[Expr, ...]
+
+_RING = ("add", "sub", "mul", "neg")
+_MOST_TERMS = 256  # a larger product stays an atom: expanding powers of sums takes exponential time
+_MOST_DEGREE = 64
+_LIMIT = 2**63
+
+
+def rank(atom: Expr) -> Any:
+    """A sort key that depends on structure and on the order in which variables were made, and on nothing else."""
+    if not hasattr(atom, "rank"):
+        for node in walk(atom, enter=lambda node: not hasattr(node, "rank")):
+            if not hasattr(node, "rank"):
+                label = node.op if isinstance(node, Call) else repr(node.value) if isinstance(node, Const) else ""
+                latest = max([var.serial for var in node.free], default=0)
+                node.rank = (latest, node.depth, label, [arg.rank[:3] for arg in node.args], id(node))
+    return atom.rank
+
+
+class Poly:
+    """Immutable. `terms` maps each monomial, a sorted tuple of atoms, to its non-zero coefficient."""
+
+    __slots__ = ("terms",)
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+
+    @staticmethod
+    def of(value: Expr | Poly | int) -> Poly:
+        if isinstance(value, Poly):
+            return value
+        if isinstance(value, int):
+            return Poly({(): value} if value else {})
+        if not hasattr(value, "normal_form"):
+            for node in walk(value, enter=_unexpanded):
+                if not hasattr(node, "normal_form"):
+                    node.normal_form = _expand(node)
+        result: Poly = value.normal_form
+        return result
+
+    @staticmethod
+    def atom(node: Expr) -> Poly:
+        return Poly({(node,): 1})
+
+    def __add__(self, other: Poly | Expr | int) -> Poly:
+        return self._plus(Poly.of(other), 1)
+
+    def __sub__(self, other: Poly | Expr | int) -> Poly:
+        return self._plus(Poly.of(other), -1)
+
+    def _plus(self, other: Poly, sign: int) -> Poly:
+        terms = self.terms.copy()
+        for monomial, coefficient in other.terms.items():
+            if total := terms.get(monomial, 0) + sign * coefficient:
+                terms[monomial] = total
+            else:
+                del terms[monomial]
+        return Poly(terms)
+
+    def __neg__(self) -> Poly:
+        return self * -1
+
+    def __mul__(self, other: Poly | Expr | int) -> Poly:
+        if isinstance(other, int):
+            return Poly({monomial: c * other for monomial, c in self.terms.items()} if other else {})
+        terms: dict[Monomial, int] = {}
+        for right, b in Poly.of(other).terms.items():
+            for left, a in self.terms.items():
+                monomial = tuple(sorted(left + right, key=rank)) if left and right else left or right
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return Poly({monomial: c for monomial, c in terms.items() if c})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Poly) and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.terms.items()))
+
+    @property
+    def constant(self) -> int | None:
+        """Its value, if it has no atoms."""
+        return self.terms.get(()) if len(self.terms) == 1 else None if self.terms else 0
+
+    @property
+    def free(self) -> frozenset[Var]:
+        return frozenset().union(*[atom.free for atom in self.atoms()])
+
+    @property
+    def fits(self) -> bool:
+        """Whether int64 holds every coefficient."""
+        return all(-_LIMIT <= c < _LIMIT for c in self.terms.values())
+
+    def atoms(self) -> Iterator[Expr]:
+        return iter({atom: None for monomial in self.terms for atom in monomial})
+
+    def factor_out(self, atom: Expr) -> tuple[Poly, Poly]:
+        """(coefficient, rest) with `self == coefficient * atom + rest`. The coefficient may hold `atom` again."""
+        coefficient, rest = {}, {}
+        for monomial, c in self.terms.items():
+            if atom in monomial:
+                at = monomial.index(atom)
+                coefficient[monomial[:at] + monomial[at + 1 :]] = c
+            else:
+                rest[monomial] = c
+        return Poly(coefficient), Poly(rest)
+
+    def linear_in(self, var: Var) -> tuple[Poly, Poly] | None:
+        """(coefficient, rest), both free of `var`, or None if there are no such two."""
+        coefficient, rest = self.factor_out(var)
+        return None if var in coefficient.free or var in rest.free else (coefficient, rest)
+
+    def divide(self, divisor: Poly) -> tuple[Poly, Poly]:
+        """(quotient, remainder) with `self == quotient * divisor + remainder`, taking out what divides evenly."""
+        lead = max(divisor.terms, key=lambda monomial: (len(monomial), [rank(atom) for atom in monomial]))
+        scale = divisor.terms[lead]
+        part = self
+        for atom in lead:
+            part = part.factor_out(atom)[0]
+        quotient = Poly({monomial: c // scale for monomial, c in part.terms.items() if c % scale == 0})
+        remainder = self - quotient * divisor
+        return (quotient, remainder) if len(remainder.terms) <= len(self.terms) else (Poly({}), self)
+
+    def to_expr(self) -> Expr:
+        """Added terms first, then subtracted ones, each in the order of their variables; the constant last."""
+        terms = sorted(self.terms.items(), key=_term_order)
+        if terms and terms[0][1] < 0 < terms[-1][1]:
+            terms.insert(0, terms.pop())
+        result: Expr | None = None
+        for monomial, c in terms:
+            if result is None:
+                result = make.product([*reversed(monomial), c])
+            else:
+                result = (make.add if c > 0 else make.sub)(result, make.product([*reversed(monomial), abs(c)]))
+        return Const(0) if result is None else result
+
+
+def _term_order(term: tuple[Monomial, int]) -> Any:
+    monomial, coefficient = term
+    return (not monomial, coefficient < 0, [rank(atom) for atom in reversed(monomial)])
+
+
+def is_ring_operation(node: Expr) -> bool:
+    return isinstance(node, Call) and node.op in _RING
+
+
+def _unexpanded(node: Expr) -> bool:
+    return is_ring_operation(node) and not hasattr(node, "normal_form")
+
+
+def _expand(node: Expr) -> Poly:
+    if isinstance(node, Const):
+        return Poly.of(int(node.value))
+    if isinstance(node, Call) and node.op in _RING:
+        return apply_ring(node.op, [arg.normal_form for arg in node.args]) or Poly.atom(node)
+    return Poly.atom(node)
+
+
+def apply_ring(op: str, operands: list[Poly]) -> Poly | None:
+    """add, sub, mul or neg; None if the result is too large to be of use."""
+    a, b = operands[0], operands[-1]
+    if op == "mul":
+        degree = max(map(len, a.terms), default=0) + max(map(len, b.terms), default=0)
+        if len(a.terms) * len(b.terms) > _MOST_TERMS or degree > _MOST_DEGREE:
+            return None
+    result = -a if op == "neg" else a + b if op == "add" else a - b if op == "sub" else a * b
+    return result if result.fits else None
