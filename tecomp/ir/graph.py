@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tecomp.errors import Location
-from tecomp.ir.expr import Expr, Var
+from tecomp.ir.expr import Expr, Reduce, Select, Var
 from tecomp.ir.traverse import reads
 
 Shape = tuple[Expr, ...]
@@ -194,3 +194,23 @@ def operations(
             stack.append((op, True))
             stack += [(tensor.op, False) for tensor in reversed(list(inputs(op)))]
     return order
+
+
+def sole_reduction(bodies: Sequence[Expr]) -> Reduce | None:
+    """The one outermost reduction that every element evaluates, as its value 0; None if there is not exactly one."""
+    found: dict[Reduce, None] = {}
+    seen: set[Expr] = set()
+    stack = list(bodies)
+    while stack:
+        node = stack.pop()
+        if isinstance(node, Reduce):
+            found[node.value(0)] = None
+        elif not node.pure and node not in seen:
+            seen.add(node)
+            stack += node.args[:1] if isinstance(node, Select) else node.args
+    return next(iter(found)) if len(found) == 1 else None
+
+
+def main_reduction(op: Operation) -> Reduce | None:
+    """The reduction whose axes a schedule of `op` can name."""
+    return sole_reduction(op.bodies) if isinstance(op, Compute) else None

@@ -49,6 +49,5 @@ PRIMITIVES: dict[str, Primitive] = {
     **_rows("add_overflows sub_overflows mul_overflows", 2, "i", "bool"),
     **_rows("rounded", 1, "fc", cost=0),  # its operand; keeps a multiply from fusing with an add that reads it
     **_rows("fma", 3, "f"),  # rounds once where the target has the instruction, else twice
-    **_rows("scale", 2, "f"),  # x * 2**floor(n); AVX-512 alone has it
     **_rows("lesser greater", 2, "f"),  # `min` and `max` that give their second operand if either is NaN
 }
