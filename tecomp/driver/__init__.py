@@ -1,0 +1,1 @@
+"""From a definition to something callable: build, variants, calls and jit."""

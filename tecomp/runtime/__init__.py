@@ -1,0 +1,1 @@
+"""What compiled code needs in order to run: the JIT, the thread pool, the native entry and arrays."""

@@ -1,0 +1,103 @@
+"""LLVM IR text to object code, and object code to functions in this process."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tecomp.target import Target, host_target
+
+# Held while anything is compiled or a kernel's tables change, so that a fork never copies such work half done.
+COMPILING = threading.RLock()
+
+# A JIT keeps some memory for each library that it ever held, until it is itself dropped with the last of them.
+LIBRARIES_PER_JIT = 64
+
+_serials = itertools.count()
+
+
+def _pause() -> None:
+    COMPILING.acquire()
+    llvm.ffi.lib._lock.__enter__()
+
+
+def _resume() -> None:
+    llvm.ffi.lib._lock.__exit__()
+    COMPILING.release()
+
+
+os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_resume)
+atexit.register(_pause)  # a daemon thread must not be inside LLVM when its static objects are destroyed
+
+
+@functools.cache
+def _machine(triple: str, cpu: str, features: str, level: int) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, level, "pic", "small")
+
+
+@contextmanager
+def _simplified(source: str, target: Target, level: int) -> Iterator[tuple[Any, Any]]:
+    """The machine and the module. A context of its own takes the module's types and constants away with it."""
+    with COMPILING, llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        machine = _machine(target.triple, target.cpu, target.features, level)
+        module.triple = target.triple
+        with machine.target_data as layout:
+            module.data_layout = str(layout)
+        module.verify()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        with llvm.create_pipeline_tuning_options() as tuning, llvm.create_pass_builder(machine, tuning) as builder:
+            passes.run(module, builder)
+        llvm.NewPassManager._dispose(passes)  # its own `close` frees nothing
+        passes.detach()
+        yield machine, module
+
+
+def compile_object(source: str, target: Target, level: int = 1) -> bytes:
+    """Position-independent code, for `Library` or for a linker. `level` is that of LLVM's code generator."""
+    with _simplified(source, target, level) as (machine, module):
+        return bytes(machine.emit_object(module))
+
+
+def assembly(source: str, target: Target, level: int = 1) -> str:
+    with _simplified(source, target, level) as (machine, module):
+        return str(machine.emit_assembly(module))
+
+
+@functools.lru_cache(maxsize=1)
+def _jit(generation: int) -> Any:
+    host = host_target()
+    return llvm.create_lljit_compiler(_machine(host.triple, host.cpu, host.features, 1), use_jit_link=True)
+
+
+class Library:
+    """Object code loaded into this process, for as long as this object lives.
+
+    The code may use any symbol of the process, and those in `imports`.
+    """
+
+    def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in exports:
+            builder.export_symbol(name)
+        for name, address in (imports or {}).items():
+            builder.import_symbol(name, address)
+        with COMPILING:
+            serial = next(_serials)
+            self._tracker = builder.link(_jit(serial // LIBRARIES_PER_JIT), f"tecomp{serial}")
+
+    def __getitem__(self, name: str) -> int:
+        """The address of an export."""
+        return int(self._tracker[name])

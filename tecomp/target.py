@@ -1,0 +1,193 @@
+"""The CPUs that code is made for: their vector width, registers and caches, and whether this machine can run it.
+
+LLVM ends the process on a CPU name that it does not know, so every name is checked against the tables here.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from tecomp.errors import LibraryError
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class Target:
+    text: str  # as the user wrote it, so that "llvm" still means the local CPU when a stored kernel travels
+    triple: str
+    arch: str  # "x86_64" or "aarch64"
+    cpu: str
+    features: str  # LLVM's string
+    l1_bytes: int
+    l2_bytes: int
+
+    @functools.cached_property
+    def enabled(self) -> frozenset[str]:
+        return frozenset(feature[1:] for feature in self.features.split(",") if feature.startswith("+"))
+
+    @property
+    def avx512(self) -> bool:
+        return self.enabled >= _AVX512
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.avx512 else 32 if "avx" in self.enabled else 16
+
+    @property
+    def registers(self) -> int:
+        """How many vector registers there are."""
+        return 32 if self.avx512 or self.arch == "aarch64" else 16
+
+    @property
+    def fma(self) -> bool:
+        return self.arch == "aarch64" or "fma" in self.enabled
+
+    @property
+    def masks(self) -> bool:
+        """Whether lanes of 32 and 64 bits have masked loads and stores."""
+        return "avx" in self.enabled
+
+    @property
+    def rounding(self) -> bool:
+        """Whether floor, ceil, trunc and round-to-even are instructions."""
+        return self.arch == "aarch64" or "sse4.1" in self.enabled
+
+    @property
+    def half_casts(self) -> bool:
+        """Whether casts between float16 and float32 are instructions."""
+        return self.arch == "aarch64" or "f16c" in self.enabled
+
+    def obstacle(self) -> str | None:
+        """Why this machine cannot run the code, or None if it can."""
+        host = host_target()
+        if self.triple != host.triple:
+            return f"it is code for {self.triple}, and this machine is {host.triple}"
+        missing = sorted(self.enabled - host.enabled)
+        return f"this CPU ({host.cpu}) lacks {', '.join(missing)}" if missing else None
+
+
+class _Cpu(NamedTuple):
+    features: frozenset[str]
+    l1_kib: int
+    l2_kib: int
+
+
+def _features(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+def _rows(names: str, features: frozenset[str], l1_kib: int, l2_kib: int) -> dict[str, _Cpu]:
+    return dict.fromkeys(names.split(), _Cpu(features, l1_kib, l2_kib))
+
+
+_SSE2 = _features("sse sse2")
+_SSE4 = _SSE2 | _features("sse3 ssse3 sse4.1 sse4.2 popcnt cx16")
+_AVX = _SSE4 | _features("avx")
+_AVX2 = _AVX | _features("avx2 fma f16c bmi bmi2 lzcnt movbe")
+_AVX512 = _AVX2 | _features("avx512f avx512bw avx512cd avx512dq avx512vl")
+_ICELAKE = _AVX512 | _features("avx512vbmi avx512vbmi2 avx512vnni avx512bitalg avx512vpopcntdq avx512ifma gfni")
+# Every extension that LLVM may choose by itself on a CPU below. Those that a row does not list are turned off, so
+# the row says exactly what the code needs.
+_X86_FEATURES = _ICELAKE | _features("sse4a adx prfchw avxvnni avxifma avxneconvert avx512bf16 avx512fp16")
+_NEON = _features("neon")
+
+_CPUS = {
+    "x86_64": {
+        **_rows("x86-64", _SSE2, 32, 256),
+        **_rows("core2", _SSE2 | _features("sse3 ssse3"), 32, 256),
+        **_rows("x86-64-v2 nehalem corei7 westmere", _SSE4, 32, 256),
+        **_rows("sandybridge corei7-avx", _AVX, 32, 256),
+        **_rows("ivybridge core-avx-i", _AVX | _features("f16c"), 32, 256),
+        **_rows("x86-64-v3 haswell core-avx2 broadwell skylake", _AVX2, 32, 256),
+        **_rows("alderlake raptorlake meteorlake", _AVX2, 48, 1280),
+        **_rows("znver1 znver2 znver3", _AVX2, 32, 512),
+        **_rows("x86-64-v4 skylake-avx512 cascadelake cooperlake", _AVX512, 32, 1024),
+        **_rows("icelake-client rocketlake", _ICELAKE, 48, 512),
+        **_rows("icelake-server tigerlake", _ICELAKE, 48, 1280),
+        **_rows("sapphirerapids emeraldrapids graniterapids", _ICELAKE, 48, 2048),
+        **_rows("znver4", _ICELAKE, 32, 1024),
+        **_rows("znver5", _ICELAKE, 48, 1024),
+    },
+    # These all get ARMv8.0 code, which every one of them runs; a name chooses the cache sizes.
+    "aarch64": {
+        **_rows("generic cortex-a53 cortex-a55 cortex-a57 cortex-a72", _NEON, 32, 512),
+        **_rows("cortex-a76 cortex-a78", _NEON, 64, 512),
+        **_rows("neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2", _NEON, 64, 1024),
+        **_rows("apple-m1 apple-m2 apple-m3 apple-m4", _NEON, 128, 4096),
+    },
+}
+_BASELINE = {"x86_64": "x86-64", "aarch64": "generic"}
+_ARCHES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+_LINUX = ("linux", "linux-gnu", "unknown-linux-gnu", "pc-linux-gnu", "none-linux-gnu")
+
+
+def _named(text: str, triple: str, name: str) -> Target:
+    arch = _ARCHES[triple.partition("-")[0]]
+    cpu = _BASELINE[arch] if name == "generic" else name
+    if cpu not in _CPUS[arch]:
+        raise LibraryError(f"unknown {arch} CPU {name!r} in target {text!r}; choose from {', '.join(_CPUS[arch])}")
+    row = _CPUS[arch][cpu]
+    absent = _X86_FEATURES - row.features if arch == "x86_64" else ()
+    features = ",".join([*(f"+{each}" for each in sorted(row.features)), *(f"-{each}" for each in sorted(absent))])
+    cpu = cpu if arch == "x86_64" else _BASELINE[arch]
+    return Target(text, triple, arch, cpu, features, row.l1_kib * KIB, row.l2_kib * KIB)
+
+
+def _cache_sizes() -> dict[int, int]:
+    """Bytes of data cache by level, where the system tells."""
+    sizes = {}
+    try:
+        for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+            kind, level, size = [(folder / name).read_text().strip() for name in ("type", "level", "size")]
+            if kind != "Instruction":
+                sizes[int(level)] = int(size.removesuffix("K")) * KIB
+    except (OSError, ValueError):
+        return {}
+    return sizes
+
+
+def _triple(text: str) -> str | None:
+    """One spelling for each Linux triple that we have code for."""
+    arch, _, system = text.partition("-")
+    return f"{_ARCHES[arch]}-unknown-linux-gnu" if arch in _ARCHES and system in _LINUX else None
+
+
+@functools.cache
+def host_target() -> Target:
+    """This CPU, with all its vector features."""
+    process = llvm.get_process_triple()
+    if process.partition("-")[0] not in _ARCHES:
+        raise LibraryError(f"tecomp makes code for x86-64 and AArch64, and this machine is {process}")
+    target = _named("llvm", _triple(process) or process, "generic")
+    if target.arch == "x86_64":
+        target = replace(target, cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten())
+    caches = _cache_sizes()
+    return replace(target, l1_bytes=caches.get(1) or target.l1_bytes, l2_bytes=caches.get(2) or target.l2_bytes)
+
+
+def parse_target(text: object) -> Target:
+    """The target for `llvm`, with any of `-mcpu=`, `-mtriple=` (or `-target=`) and `-mattr=`."""
+    if not isinstance(text, str) or text.split()[:1] != ["llvm"]:
+        raise LibraryError(f'unknown target {text!r}: tecomp makes CPU code, for "llvm" or "llvm -mcpu=NAME"')
+    options = {}
+    for word in text.split()[1:]:
+        option, _, value = word.lstrip("-").partition("=")
+        if option not in ("mcpu", "mtriple", "target", "mattr") or not value or not word.startswith("-"):
+            raise LibraryError(f"unknown option {word!r} in target {text!r}; there are -mcpu=NAME and -mtriple=TRIPLE")
+        options["mtriple" if option == "target" else option] = value
+    host = host_target()
+    triple = options.get("mtriple", host.triple)
+    if triple != host.triple and (triple := _triple(triple) or "") == "":
+        raise LibraryError(f"unknown triple in target {text!r}; choose x86_64-linux-gnu or aarch64-linux-gnu")
+    cpu = options.get("mcpu", "generic" if "mtriple" in options else "native")
+    target = replace(host, text=text) if cpu == "native" and triple == host.triple else _named(text, triple, cpu)
+    for feature in options["mattr"].split(",") if "mattr" in options else ():
+        if not feature.startswith("+") or feature[1:] not in target.enabled:
+            raise LibraryError(f"-mattr={feature} would change the CPU of target {text!r}; choose one with -mcpu=NAME")
+    return target
