@@ -1,0 +1,1 @@
+"""Definitions as data, and the files that hold them. docs/formats.md specifies both."""

@@ -1,0 +1,218 @@
+"""From JSON entries back to a tensor graph. Every entry is checked: what comes out is well formed and well typed."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tecomp.errors import LibraryError, Location
+from tecomp.ir import dtypes, limits
+from tecomp.ir.expr import Call, Cast, Const, Expr, Range, Read, Reduce, Reducer, Reinterpret, Select, Var
+from tecomp.ir.graph import Compute, OpCall, Operation, Placeholder, Requirement, Scan, ScatterAdd, Tensor
+from tecomp.ir.primitives import PRIMITIVES
+from tecomp.ir.reducers import builtin_reducer
+from tecomp.storage.fields import below, expect, row, typed, word
+from tecomp.storage.vocabulary import FUNCTIONS, REDUCERS, REQUIREMENT_ERRORS
+
+T = TypeVar("T")
+
+
+class Decoder:
+    """`given` holds objects that take the place of the entries at some positions."""
+
+    def __init__(
+        self,
+        entries: Any,
+        arrays: Sequence[np.ndarray[Any, Any]] = (),
+        given: Mapping[int, Tensor | Expr] | None = None,
+    ) -> None:
+        self._arrays = arrays
+        self._items: list[object] = []
+        entries = [typed(entry, list) for entry in typed(entries, list)]
+        ready = {**_variables(entries), **(given or {})}
+        for position, entry in enumerate(entries):
+            try:
+                item = ready[position] if position in ready else self._entry(entry)
+                expect(not isinstance(item, Expr) or item.depth <= limits.MAX_DEPTH, "the formula is too deep")
+            except LibraryError as error:
+                raise LibraryError(f"entry {position} of its graph is invalid: {error}") from None
+            self._items.append(item)
+
+    def get(self, position: Any, kind: type[T]) -> T:
+        item = self._items[below(position, len(self._items))]
+        if not isinstance(item, kind):
+            raise LibraryError(f"entry {position} is of the wrong kind")
+        return item
+
+    def all(self, positions: Any, kind: type[T]) -> tuple[T, ...]:
+        return tuple([self.get(position, kind) for position in typed(positions, list)])
+
+    def _entry(self, entry: list[Any]) -> object:
+        match entry:
+            case ["call", name, operands]:
+                return _call(name, self.all(operands, Expr))
+            case ["constant", dtype, value]:
+                return _constant(_dtype(dtype), value)
+            case ["read", position, subscripts]:
+                tensor = self.get(position, Tensor)
+                return Read(tensor, self._indices(subscripts, len(tensor.shape)))
+            case ["cast", dtype, value]:
+                return Cast(self.get(value, Expr), _dtype(dtype))
+            case ["reinterpret", dtype, position]:
+                value = self.get(position, Expr)
+                expect(dtypes.itemsize(_dtype(dtype)) == dtypes.itemsize(value.dtype), "the dtypes differ in size")
+                return Reinterpret(value, dtype)
+            case ["select", condition, then, otherwise]:
+                a, b = self.all([then, otherwise], Expr)
+                expect(a.dtype == b.dtype, "the branches differ in dtype")
+                return Select(self._condition(condition), a, b)
+            case ["reduce", reducer, sources, ranges, where, init, index]:
+                return self._reduce(self.get(reducer, Reducer), sources, ranges, where, init, index)
+            case ["builtin_reducer", kind, dtype]:
+                builtin = builtin_reducer(word(kind, REDUCERS), _dtype(dtype))
+                expect(not dtypes.is_half(dtype), "nothing is computed in 16-bit floats")
+                expect(dtype != "bool" or kind not in ("sum", "prod"), "bools have no arithmetic")
+                return builtin
+            case ["reducer", name, left, right, results, identities]:
+                return self._reducer(typed(name, str), left, right, results, identities)
+            case ["output", position, index]:
+                outputs = self.get(position, Operation).outputs
+                return outputs[below(index, len(outputs))]
+            case [kind, name, place, *fields]:
+                return self._operation([kind, *fields], typed(name, str), _location(place))
+        raise LibraryError("it has an unknown form")
+
+    def _operation(self, entry: list[Any], name: str, location: Location | None) -> Operation:
+        match entry:
+            case ["placeholder", shape, dtype]:
+                return Placeholder(name, self._shape(shape), _dtype(dtype), location)
+            case ["array", shape, dtype, number]:
+                array, sizes = self._arrays[below(number, len(self._arrays))], self._shape(shape)
+                expect(array.dtype.name == dtype and array.ndim == len(sizes), "its array is of another type")
+                return Placeholder(name, sizes, dtype, location, array)
+            case ["compute", shape, axes, bodies, requires, tag]:
+                sizes, formulas = self._shape(shape), self.all(bodies, Expr)
+                expect(formulas, "it has no formula")
+                return Compute(
+                    name, sizes, self._axes(axes, len(sizes)), formulas, location, self._requires(requires),
+                    typed(tag, str),
+                )  # fmt: skip
+            case ["scatter_add", shape, domain, axes, indices, position, where]:
+                sizes, extents, value = self._shape(shape), self._shape(domain), self.get(position, Expr)
+                return ScatterAdd(
+                    name, sizes, extents, self._axes(axes, len(extents)), self._indices(indices, len(sizes)), value,
+                    self._condition(where), location,
+                )  # fmt: skip
+            case ["scan", inits, updates, states]:
+                return _scan(
+                    name, self.all(inits, Tensor), self.all(updates, Tensor), self.all(states, Tensor), location
+                )
+            case ["copy", tensors, requires]:
+                results = self.all(tensors, Tensor)
+                expect(results, "it copies nothing")
+                return OpCall(name, results, results, None, {}, location, self._requires(requires))
+        raise LibraryError("it has an unknown form")
+
+    def _condition(self, position: Any) -> Expr:
+        condition = self.get(position, Expr)
+        expect(condition.dtype == "bool", "a condition is not a bool")
+        return condition
+
+    def _indices(self, positions: Any, count: int) -> tuple[Expr, ...]:
+        indices = self.all(row(positions, count), Expr)
+        expect(all(index.dtype == dtypes.INDEX for index in indices), "a size or a subscript is not an int64")
+        return indices
+
+    def _shape(self, positions: Any) -> tuple[Expr, ...]:
+        sizes = self._indices(positions, below(len(typed(positions, list)), limits.MAX_RANK + 1))
+        expect(all(size.pure for size in sizes), "a size depends on data")
+        return sizes
+
+    def _axes(self, positions: Any, count: int) -> tuple[Var, ...]:
+        expect(len(set(self._indices(positions, count))) == count, "an axis is repeated")
+        return self.all(positions, Var)
+
+    def _requires(self, rows: Any) -> list[Requirement]:
+        requires = []
+        for condition, message, error in [row(item, 3) for item in typed(rows, list)]:
+            requires.append(
+                Requirement(self._condition(condition), typed(message, str), word(error, REQUIREMENT_ERRORS))
+            )
+            expect(requires[-1].condition.pure, "a requirement depends on data")
+        return requires
+
+    def _reducer(self, name: str, left: Any, right: Any, results: Any, identities: Any) -> Reducer:
+        a, b = self.all(left, Var), self.all(right, Var)
+        steps, starts = self.all(results, Expr), self.all(identities, Expr)
+        expect(a and _types(a) == _types(b) == _types(steps) == _types(starts), "its parts differ in dtype")
+        expect(len({*a, *b}) == 2 * len(a), "an operand is repeated")
+        expect(all(part.pure for part in steps + starts), "a reducer depends on data")
+        return Reducer("custom", name, a, b, steps, starts)
+
+    def _reduce(self, reducer: Reducer, sources: Any, ranges: Any, where: Any, init: Any, index: Any) -> Reduce:
+        values, starts = self.all(sources, Expr), self.all(init, Expr)
+        expect(_types(values) == _types(reducer.left) == _types(starts or values), "its reducer takes other dtypes")
+        spans = [self._indices(span, 3) for span in typed(ranges, list)]
+        axes = self._axes([span[0] for span in ranges], len(spans))
+        bounds = [Range(axis, start, stop) for axis, (_, start, stop) in zip(axes, spans, strict=True)]
+        return Reduce(reducer, values, bounds, self._condition(where), starts, below(index, len(values)))
+
+
+def _variables(entries: list[list[Any]]) -> dict[int, Var]:
+    found = [(position, row(entry, 5)) for position, entry in enumerate(entries) if entry[:1] == ["variable"]]
+    found.sort(key=lambda item: typed(item[1][-1], int))
+    return {
+        position: Var(typed(name, str), _dtype(dtype), typed(nonnegative, bool))
+        for position, (_, name, dtype, nonnegative, _) in found
+    }
+
+
+def _dtype(value: Any) -> str:
+    return word(value, dtypes.ALL)
+
+
+def _types(values: Sequence[Expr]) -> list[str]:
+    return [value.dtype for value in values]
+
+
+def _location(place: Any) -> Location | None:
+    if place is None:
+        return None
+    file, line = row(place, 2)
+    return Location(typed(file, str), typed(line, int))
+
+
+def _constant(dtype: str, value: Any) -> Const:
+    if dtypes.kind(dtype) in "biu":
+        low, high = dtypes.integer_range(dtype)
+        expect(low <= typed(value, int) <= high, "a constant does not fit its dtype")
+        return Const(value, dtype)
+    count = 2 if dtypes.is_complex(dtype) else 1
+    expect(re.fullmatch("[0-9a-f]{16}" * count, typed(value, str)), "a constant is malformed")
+    parts = struct.unpack(f">{count}d", bytes.fromhex(value))
+    return Const(complex(*parts) if count == 2 else parts[0], dtype)
+
+
+def _call(name: Any, operands: tuple[Expr, ...]) -> Call:
+    op = FUNCTIONS[word(name, FUNCTIONS)]
+    expect(len(operands) == PRIMITIVES[op].arity, f"{name} has the wrong number of operands")
+    dtype = operands[0].dtype
+    allowed = dtypes.kind(dtype) in PRIMITIVES[op].kinds and not dtypes.is_half(dtype)
+    expect(allowed and set(_types(operands)) == {dtype}, f"{name} has operands of the wrong dtype")
+    return Call(op, *operands)
+
+
+def _scan(
+    name: str, inits: Sequence[Tensor], updates: Sequence[Tensor], states: Sequence[Tensor], location: Location | None
+) -> Scan:
+    first, second, third = ([(len(part.shape), part.dtype) for part in parts] for parts in (inits, updates, states))
+    expect(states and first == second == third, "its parts differ in rank or dtype")
+    plain = [state for state in states if isinstance(state.op, Placeholder) and state.op.array is None and state.shape]
+    expect(len(set(plain)) == len(states), "its states are not distinct placeholders")
+    scan = Scan(name, inits, updates, states, location)
+    expect(all(isinstance(op, Compute) and op.axes for op in scan.cell), "a stage of its cell is not a compute")
+    return scan

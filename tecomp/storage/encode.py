@@ -1,0 +1,147 @@
+"""A tensor graph as a list of JSON entries, each of which refers to earlier ones by position."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterable
+from typing import Any
+
+from tecomp.errors import DefinitionError
+from tecomp.ir.expr import Call, Cast, Const, Expr, Read, Reduce, Reducer, Reinterpret, Select, Var
+from tecomp.ir.graph import Callback, Compute, OpCall, Operation, Placeholder, Scan, ScatterAdd, Tensor, operations
+from tecomp.ir.reducers import builtin_reducer
+from tecomp.ir.traverse import walk
+from tecomp.storage.vocabulary import FUNCTION_NAMES, REDUCERS
+
+Entry = list[Any]
+
+
+class Encoder:
+    """Graphs that differ only in the identity of their objects give equal entries."""
+
+    def __init__(self, locations: bool = True) -> None:
+        self.arrays: list[Any] = []  # of the hidden inputs
+        self._callbacks: list[Callback] = []
+        self._variables: dict[Var, int] = {}
+        self._entries: list[Entry] = []
+        self._positions: dict[object, int] = {}
+        self._locations = locations
+
+    def add(self, items: Iterable[Tensor | Expr]) -> list[int]:
+        """Take in tensors, and expressions that read no other tensors than those taken. Gives their positions."""
+        items = list(items)
+        for op in operations([item for item in items if isinstance(item, Tensor)], self._missing_parts):
+            if op not in self._positions:
+                self._emit(op, self._operation(op))
+        return [self._tensor(item) if isinstance(item, Tensor) else self._expr(item) for item in items]
+
+    def entries(self) -> list[Entry]:
+        # The compiler orders variables by age, so a copy must have them in the same order.
+        for age, var in enumerate(sorted(self._variables, key=lambda var: var.serial)):
+            self._entries[self._variables[var]][-1] = age
+        return self._entries
+
+    def refuse_callbacks(self, owner: str) -> None:
+        """A callback's entry serves in a cache key, but it cannot be read back."""
+        if self._callbacks:
+            raise DefinitionError(
+                f"{owner} cannot be exported or pickled: its stage {self._callbacks[0].label} is a te.callback, "
+                "and the stored formats hold no Python code"
+            )
+
+    def _missing_parts(self, op: Operation) -> tuple[Tensor, ...]:
+        if op in self._positions:
+            return ()
+        return (*op.inits, *op.states, *op.updates) if isinstance(op, Scan) else op.inputs
+
+    def _emit(self, item: object, entry: Entry) -> int:
+        position = self._positions[item] = len(self._entries)
+        self._entries.append(entry)
+        return position
+
+    def _tensor(self, tensor: Tensor) -> int:
+        if tensor not in self._positions:
+            self._emit(tensor, ["output", self._positions[tensor.op], tensor.index])
+        return self._positions[tensor]
+
+    def _tensors(self, tensors: Iterable[Tensor]) -> list[int]:
+        return [self._tensor(tensor) for tensor in tensors]
+
+    def _expr(self, root: Expr) -> int:
+        positions = self._positions
+        if root not in positions:
+            for node in walk(root, enter=lambda node: node not in positions):
+                if node not in positions:
+                    position = self._emit(node, self._node(node))
+                    if isinstance(node, Var):
+                        self._variables[node] = position
+        return positions[root]
+
+    def _exprs(self, roots: Iterable[Expr]) -> list[int]:
+        return [self._expr(root) for root in roots]
+
+    def _node(self, node: Expr) -> Entry:
+        args = [self._positions[arg] for arg in node.args]
+        match node:
+            case Call():
+                return ["call", FUNCTION_NAMES[node.op], args]
+            case Var():
+                return ["variable", node.name, node.dtype, node.nonnegative, None]
+            case Const():
+                return ["constant", node.dtype, _number(node.value)]
+            case Read():
+                return ["read", self._tensor(node.tensor), args]
+            case Cast():
+                return ["cast", node.dtype, *args]
+            case Reinterpret():
+                return ["reinterpret", node.dtype, *args]
+            case Select():
+                return ["select", *args]
+            case Reduce():
+                return [
+                    "reduce", self._reducer(node.reducer), self._exprs(node.sources),
+                    [self._exprs(span) for span in node.ranges], self._expr(node.where), self._exprs(node.init),
+                    node.index,
+                ]  # fmt: skip
+        raise AssertionError(f"{type(node).__name__} has no place in a tensor graph")
+
+    def _reducer(self, reducer: Reducer) -> int:
+        if reducer in self._positions:
+            return self._positions[reducer]
+        dtype = reducer.left[0].dtype
+        if reducer.kind in REDUCERS and reducer is builtin_reducer(reducer.kind, dtype):
+            return self._emit(reducer, ["builtin_reducer", reducer.kind, dtype])
+        parts = (reducer.left, reducer.right, reducer.results, reducer.identities)
+        return self._emit(reducer, ["reducer", reducer.name, *map(self._exprs, parts)])
+
+    def _operation(self, op: Operation) -> Entry:
+        place = [os.path.basename(op.location.file), op.location.line] if op.location and self._locations else None
+        head, first = [op.name, place], op.outputs[0]
+        requires = [[self._expr(condition), message, error] for condition, message, error in op.requires]
+        match op:
+            case Compute():
+                return ["compute", *head, *map(self._exprs, (op.shape, op.axes, op.bodies)), requires, op.tag]
+            case Placeholder() if op.array is None:
+                return ["placeholder", *head, self._exprs(first.shape), first.dtype]
+            case Placeholder():
+                self.arrays.append(op.array)
+                return ["array", *head, self._exprs(first.shape), first.dtype, len(self.arrays) - 1]
+            case ScatterAdd():
+                lists = map(self._exprs, (first.shape, op.domain, op.axes, op.indices))
+                return ["scatter_add", *head, *lists, self._expr(op.value), self._expr(op.where)]
+            case Scan():
+                return ["scan", *head, *map(self._tensors, (op.inits, op.updates, op.states))]
+            case OpCall():
+                return ["copy", *head, self._tensors(op.results), requires]
+            case Callback():
+                self._callbacks.append(op)
+                return ["callback", *head, self._exprs(first.shape), first.dtype, self._tensors(op.inputs)]
+        raise AssertionError(f"{type(op).__name__} has no stored form")
+
+
+def _number(value: int | float | complex) -> int | str:
+    """An integer as itself; a float, or each part of a complex number, as the bits of a float64."""
+    if isinstance(value, int):
+        return int(value)
+    return (struct.pack(">d", value) if isinstance(value, float) else struct.pack(">dd", value.real, value.imag)).hex()

@@ -1,0 +1,95 @@
+"""A kernel's definition as bytes: a `.tar` file, the state of a pickle, and the tail of a shared library."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from tecomp.errors import LibraryError, deep_stack
+from tecomp.ir.expr import Var
+from tecomp.ir.graph import Tensor
+from tecomp.runtime import cache
+from tecomp.runtime.recent import Recent
+from tecomp.schedule.script import Script, Step
+from tecomp.storage import archive
+from tecomp.storage.decode import Decoder
+from tecomp.storage.definition import Definition
+from tecomp.storage.encode import Encoder
+from tecomp.storage.fields import loading, record, row, typed, word
+from tecomp.storage.vocabulary import DIRECTIVES
+from tecomp.target import parse_target
+
+K = TypeVar("K")
+
+# Dask unpickles a kernel for every task. The bytes bound the hidden arrays that are kept alive for it.
+_restored: Recent[Any] = Recent(max_entries=64, max_bytes=256 << 20)
+
+
+def dumps(definition: Definition) -> bytes:
+    encoder, script = Encoder(), definition.script
+    args = encoder.add(definition.args)
+    schedule = None
+    if script is not None and script.stable:
+        schedule = {"roots": encoder.add(script.roots), "steps": [list(step) for step in script.steps]}
+    encoder.refuse_callbacks(definition.name)
+    document = {
+        "name": definition.name,
+        "target": definition.target,
+        "auto": definition.auto or (script is not None and not script.stable),
+        "args": args,
+        "schedule": schedule,
+        "graph": encoder.entries(),
+    }
+    return archive.pack(archive.KERNEL, document, encoder.arrays)
+
+
+def loads(data: bytes) -> Definition:
+    document, arrays = archive.unpack(archive.KERNEL, data)
+    name, target, auto, args, schedule, graph = record(document, "name", "target", "auto", "args", "schedule", "graph")
+    decoder = Decoder(graph, arrays)
+    arguments = tuple([_argument(decoder, position) for position in typed(args, list)])
+    script = None if schedule is None else _script(decoder, schedule)
+    return Definition(arguments, script, typed(auto, bool), typed(target, str), typed(name, str))
+
+
+def for_this_machine(definition: Definition) -> Definition:
+    """The same definition, for this CPU if its own target cannot run here."""
+    return replace(definition, target="llvm") if parse_target(definition.target).obstacle() else definition
+
+
+def restore(data: bytes, make: Callable[[Definition], K]) -> K:
+    """The kernel of a pickle. Equal pickles give one kernel, so that it is compiled once."""
+    cache.keep_in_memory()
+    key = hashlib.sha256(data).digest()
+    kernel: K | None = _restored.get(key)
+    if kernel is None:
+        with loading("a pickled kernel"), deep_stack:
+            kernel = make(for_this_machine(loads(data)))
+        _restored.put(key, kernel, len(data))
+    return kernel
+
+
+def _argument(decoder: Decoder, position: Any) -> Tensor | Var:
+    item = decoder.get(position, object)
+    if not isinstance(item, Tensor | Var):
+        raise LibraryError("an argument is neither a tensor nor a variable")
+    return item
+
+
+def _script(decoder: Decoder, schedule: Any) -> Script:
+    roots, steps = record(schedule, "roots", "steps")
+    rows = [row(step, 3) for step in typed(steps, list)]
+    return Script(
+        decoder.all(roots, Tensor),
+        tuple(
+            [Step(word(name, DIRECTIVES), typed(stage, int), _tuples(typed(rest, list))) for name, stage, rest in rows]
+        ),
+    )
+
+
+def _tuples(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple([_tuples(item) for item in value])
+    return value if value is None or isinstance(value, str) else typed(value, int)
