@@ -1,0 +1,246 @@
+"""What each scalar operation means on values of any dtype: its casts, and the primitives that it becomes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from tecomp.errors import DefinitionError
+from tecomp.ir import dtypes, make
+from tecomp.ir import expr as ir
+from tecomp.ir.primitives import PRIMITIVES
+from tecomp.lang.promotion import (
+    Value,
+    cast,
+    common_dtype,
+    convert,
+    fits,
+    number_value,
+    operand,
+    promote,
+    rank,
+    result,
+    truth,
+)
+
+_ON_BOOLS = {"add": "or", "mul": "and"}
+_BOOLS_AS_INT8 = frozenset(["floordiv", "floormod", "truncdiv", "truncmod", "power", "shl", "shr"])
+_SPELLINGS = {
+    "sub": "-", "neg": "unary -", "floordiv": "//", "floormod": "%", "truncmod": "fmod", "and": "&", "or": "|",
+    "xor": "^", "not": "~", "shl": "<<", "shr": ">>",
+}  # fmt: skip
+# Powers up to these become products. For floats, a higher one would gather more rounding error than `power` has.
+_MULTIPLIED_FLOAT_POWERS, _MULTIPLIED_INTEGER_POWERS = 4, 64
+
+
+def _all_weak(*values: Value) -> bool:
+    return all(value.weak for value in values)
+
+
+def _loop_dtype(op: str, values: tuple[Value, ...]) -> str:
+    """The dtype of the loop that NumPy would pick."""
+    dtype, kinds = common_dtype(*values), PRIMITIVES[op].kinds
+    if dtypes.kind(dtype) in kinds:
+        return dtype
+    if dtype == "bool" and "i" in kinds:
+        if _all_weak(*values):
+            return dtypes.INDEX
+        if op in _BOOLS_AS_INT8:
+            return "int8"
+    elif rank(dtype) <= 1 and "f" in kinds:
+        return "float64" if op == "div" or _all_weak(*values) else promote(dtype, "float16")
+    hint = "; use ^ or ~, or cast with astype" if dtype == "bool" else ""
+    raise DefinitionError(f"{_SPELLINGS.get(op, op)} does not take {dtype} values{hint}")
+
+
+def _call(op: str, *nodes: ir.Expr) -> ir.Expr:
+    dtype = nodes[0].dtype
+    if dtype == "bool" and op == "not":
+        return make.negate(nodes[0])
+    if dtype == "bool" and op in ("and", "or") and all(node.pure for node in nodes):
+        return make.all_of(nodes) if op == "and" else make.any_of(nodes)  # the one form that the prover reads
+    if dtypes.is_integer(dtype) and len(nodes) == 2:
+        return make.binary(op, *nodes)
+    if op == "neg" and isinstance(nodes[0], ir.Const):
+        return ir.Const(-nodes[0].value, dtype)
+    return ir.Call(op, *nodes)
+
+
+def primitive(op: str, *values: Value) -> Value:
+    weak = _all_weak(*values)
+    if op in _ON_BOOLS and not weak and common_dtype(*values) == "bool":
+        op = _ON_BOOLS[op]
+    dtype = _loop_dtype(op, values)
+    return result(_call(op, *[operand(value, dtype) for value in values]), dtype, weak)
+
+
+def _unless(kinds: str, op: str) -> Callable[[Value], Value]:
+    """An operation that leaves values of some kinds as they are."""
+    return lambda x: x if dtypes.kind(x.dtype) in kinds else primitive(op, x)
+
+
+def _known(answer: bool, x: Value) -> ir.Expr:
+    """An answer that does not depend on the integer `x`, whose reads must still be in bounds."""
+    return ir.Const(answer, "bool") if x.node.pure else ir.Call("eq" if answer else "ne", x.node, x.node)
+
+
+def _classify(op: str, x: Value) -> Value:
+    if rank(x.dtype) <= 1:
+        return Value(_known(op == "isfinite", x), x.weak)
+    return primitive(op, Value(x.node, x.weak))
+
+
+def _imag(x: Value) -> Value:
+    return primitive("imag", x) if dtypes.is_complex(x.dtype) else Value(ir.Const(0, x.dtype), x.weak)
+
+
+def _compared_dtype(x: Value) -> str:
+    return dtypes.INDEX if x.weak and x.dtype != "uint64" else x.dtype
+
+
+def _compare_integers(op: str, a: Value, b: Value) -> ir.Expr:
+    holds = make.INTEGER_OPS[op]
+    if a.literal is not None and b.literal is not None:
+        return ir.Const(holds(a.literal, b.literal), "bool")
+    for literal, other in ((a.literal, b), (b.literal, a)):
+        if literal is not None:
+            dtype = _compared_dtype(other)
+            if fits(literal, dtype):
+                return make.binary(op, convert(a, dtype), convert(b, dtype))
+            return _known(bool(holds(a.literal or 0, b.literal or 0)), other)
+    dtype = promote(_compared_dtype(a), _compared_dtype(b))
+    if rank(dtype) <= 1:
+        return make.binary(op, convert(a, dtype), convert(b, dtype))
+    # No integer dtype holds both a signed value and a uint64, so the sign is tested apart.
+    signed, if_negative = (b, holds(0, -1)) if a.dtype == "uint64" else (a, holds(-1, 0))
+    negative = make.lt(convert(signed, dtypes.INDEX), 0)
+    unsigned = make.binary(op, convert(a, "uint64"), convert(b, "uint64"))
+    return _call("or", negative, unsigned) if if_negative else _call("and", make.negate(negative), unsigned)
+
+
+def _compare(op: str, a: Value, b: Value) -> Value:
+    dtype, weak = common_dtype(a, b), _all_weak(a, b)
+    if rank(a.dtype) <= 1 and rank(b.dtype) <= 1:
+        return Value(_compare_integers(op, a, b), weak)
+    for x in (a, b):
+        if x.weak and dtypes.is_integer(x.dtype) and (x.literal is None or _rounds(x, dtype)):
+            dtype = promote(dtype, "float64")
+    return Value(ir.Call(op, *[operand(x._replace(unrounded=None), dtype) for x in (a, b)]), weak)
+
+
+def _rounds(literal: Value, dtype: str) -> bool:
+    node = convert(literal, dtype)
+    return isinstance(node, ir.Const) and node.value != literal.literal
+
+
+def _power(base: Value, exponent: Value) -> Value:
+    weak = _all_weak(base, exponent)
+    number = exponent.node.value if isinstance(exponent.node, ir.Const) else None
+    dtype = _loop_dtype("power", (base, exponent))
+    if dtypes.is_integer(dtype) and number is not None and (exponent.literal or number) < 0:
+        if not weak:
+            raise DefinitionError(f"{dtype} values have no negative powers; cast to a float dtype with astype")
+        dtype = "float64"
+    x, y = operand(base, dtype), operand(exponent, dtype)
+    most = _MULTIPLIED_INTEGER_POWERS if dtypes.is_integer(dtype) else _MULTIPLIED_FLOAT_POWERS
+    number = y.value if isinstance(y, ir.Const) else None
+    if number in range(1, most + 1):
+        node = _multiplied(x, int(number.real))
+    elif number == 0.5:
+        node = ir.Call("sqrt", x)
+    elif number == -1:
+        node = ir.Call("div", ir.Const(1, x.dtype), x)
+    else:
+        node = ir.Call("power", x, y)
+    return result(node, dtype, weak)
+
+
+def _multiplied(x: ir.Expr, count: int) -> ir.Expr:
+    if count == 1:
+        return x
+    half = _multiplied(x, count // 2)
+    square = _call("mul", half, half)
+    return _call("mul", square, x) if count % 2 else square
+
+
+def _c_division(a: Value, b: Value) -> Value:
+    return primitive("truncdiv" if rank(common_dtype(a, b)) <= 1 else "div", a, b)
+
+
+def _truncdiv(a: Value, b: Value) -> Value:
+    return OPERATIONS["trunc"](_c_division(a, b))
+
+
+def _ceildiv(a: Value, b: Value) -> Value:
+    if a.weak and dtypes.is_integer(a.dtype) and b.literal is not None and b.literal > 0:
+        one = number_value(1)
+        return primitive("add", primitive("floordiv", primitive("sub", a, one), b), one)
+    if _all_weak(a, b) or rank(common_dtype(a, b)) > 1:
+        dtype = common_dtype(a, b)
+        negated = primitive("neg", Value(convert(a, dtype), _all_weak(a, b)))
+        return primitive("neg", primitive("floordiv", negated, b))
+    inexact = Value(truth(primitive("floormod", a, b)))  # an element may be unsigned, so it cannot be negated
+    return primitive("add", primitive("floordiv", a, b), inexact)
+
+
+def _clip(x: Value, low: Value, high: Value) -> Value:
+    """A literal bound beyond the range of an integer `x` is no bound, as in NumPy."""
+    if dtypes.is_integer(x.dtype) and not x.weak:
+        least, greatest = dtypes.integer_range(x.dtype)
+        low = low if low.literal is None else number_value(max(low.literal, least))
+        high = high if high.literal is None else number_value(min(high.literal, greatest))
+    dtype, weak = common_dtype(x, low, high), _all_weak(x, low, high)
+    raised = _call("max", operand(x, dtype), operand(low, dtype))
+    return result(_call("min", raised, operand(high, dtype)), dtype, weak)
+
+
+def _select(condition: Value, then: Value, otherwise: Value) -> Value:
+    dtype = common_dtype(then, otherwise)
+    node = make.select(truth(condition), operand(then, dtype), operand(otherwise, dtype))
+    return result(node, dtype, _all_weak(then, otherwise))
+
+
+def _logical(op: str, *values: Value) -> Value:
+    return Value(_call(op, *map(truth, values)), _all_weak(*values))
+
+
+def astype(dtype: str, x: Value) -> Value:
+    return Value(cast(x.node, dtype) if x.literal is None else convert(x, dtype))
+
+
+OPERATIONS: dict[str, Callable[..., Value]] = {
+    **{op: functools.partial(primitive, op) for op in PRIMITIVES},
+    **{op: _unless("biu", op) for op in ("floor", "ceil", "trunc", "round")},
+    **{op: _unless("biuf", op) for op in ("real", "conj")},
+    **{op: functools.partial(_classify, op) for op in ("isnan", "isinf", "isfinite")},
+    **{op: functools.partial(_compare, op) for op in ("eq", "ne", "lt", "le")},
+    **{f"logical_{op}": functools.partial(_logical, op) for op in ("and", "or", "xor", "not")},
+    "gt": lambda a, b: _compare("lt", b, a),
+    "ge": lambda a, b: _compare("le", b, a),
+    "pos": lambda x: x,
+    "abs": _unless("bu", "abs"),
+    "imag": _imag,
+    "square": lambda x: _power(x, number_value(2)),
+    "power": _power,
+    "c_division": _c_division,
+    "truncdiv": _truncdiv,
+    "ceildiv": _ceildiv,
+    "clip": _clip,
+    "select": _select,
+    "all": lambda *values: Value(make.all_of(map(truth, values)), _all_weak(*values)),
+    "any": lambda *values: Value(make.any_of(map(truth, values)), _all_weak(*values)),
+}
+
+# The operation behind each NumPy ufunc or function that takes our scalars.
+NUMPY_NAMES = {
+    **{name: name for name in (
+        "add exp expm1 log log1p log2 log10 sqrt square power sin cos tan sinh cosh tanh erf sign floor ceil trunc "
+        "round isnan isinf isfinite real imag clip logical_and logical_or logical_xor logical_not"
+    ).split()},
+    "subtract": "sub", "multiply": "mul", "divide": "div", "floor_divide": "floordiv", "remainder": "floormod",
+    "fmod": "truncmod", "negative": "neg", "positive": "pos", "absolute": "abs", "fabs": "abs", "rint": "round",
+    "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2", "conjugate": "conj", "expit": "sigmoid",
+    "minimum": "min", "maximum": "max", "equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le",
+    "greater": "gt", "greater_equal": "ge", "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor",
+    "invert": "not", "left_shift": "shl", "right_shift": "shr", "where": "select",
+}  # fmt: skip
