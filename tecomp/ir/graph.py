@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tecomp.errors import Location
-from tecomp.ir.expr import Expr, Reduce, Select, Var
-from tecomp.ir.traverse import reads
+from tecomp.ir.expr import Expr, Reduce, Var
+from tecomp.ir.traverse import reads, walk
 
 Shape = tuple[Expr, ...]
 
@@ -198,17 +198,9 @@ def operations(
 
 def sole_reduction(bodies: Sequence[Expr]) -> Reduce | None:
     """The one outermost reduction that every element evaluates, as its value 0; None if there is not exactly one."""
-    found: dict[Reduce, None] = {}
-    seen: set[Expr] = set()
-    stack = list(bodies)
-    while stack:
-        node = stack.pop()
-        if isinstance(node, Reduce):
-            found[node.value(0)] = None
-        elif not node.pure and node not in seen:
-            seen.add(node)
-            stack += node.args[:1] if isinstance(node, Select) else node.args
-    return next(iter(found)) if len(found) == 1 else None
+    nodes = walk(*bodies, enter=lambda node: not node.pure, eager=True)
+    found = {node.value(0) for node in nodes if isinstance(node, Reduce)}
+    return found.pop() if len(found) == 1 else None
 
 
 def main_reduction(op: Operation) -> Reduce | None:

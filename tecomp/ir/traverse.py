@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from tecomp.ir.expr import Expr, Range, Read, Reduce, Reducer, Var
+from tecomp.ir.expr import Expr, Range, Read, Reduce, Reducer, Select, Var
 
 
-def walk(*roots: Expr, enter: Callable[[Expr], bool] | None = None) -> list[Expr]:
-    """Each distinct node once, operands first. The operands of a node that `enter` refuses are skipped."""
+def walk(*roots: Expr, enter: Callable[[Expr], bool] | None = None, eager: bool = False) -> list[Expr]:
+    """Each distinct node once, operands first. The operands of a node that `enter` refuses are skipped.
+
+    With `eager`, only the nodes that are evaluated whenever the roots are.
+    """
     order: list[Expr] = []
     seen: set[Expr] = set()
     stack = [(root, False) for root in reversed(roots)]
@@ -20,8 +23,13 @@ def walk(*roots: Expr, enter: Callable[[Expr], bool] | None = None) -> list[Expr
             seen.add(node)
             stack.append((node, True))
             if node.args and (enter is None or enter(node)):
-                stack += [(arg, False) for arg in reversed(node.args)]
+                stack += [(arg, False) for arg in reversed(eager_args(node) if eager else node.args)]
     return order
+
+
+def eager_args(node: Expr) -> tuple[Expr, ...]:
+    """The operands that are evaluated whenever `node` is."""
+    return () if isinstance(node, Reduce) else node.args[:1] if isinstance(node, Select) else node.args
 
 
 def reads(*roots: Expr) -> list[Read]:
@@ -35,11 +43,18 @@ def free_variables(roots: Iterable[Expr]) -> list[Var]:
 
 def rewrite(root: Expr, rule: Callable[[Expr], Expr], enter: Callable[[Expr], bool] | None = None) -> Expr:
     """Rebuild from the leaves up, passing each node to `rule` once its operands are done."""
+    return rewrite_all([root], lambda old, new: rule(new), enter)[0]
+
+
+def rewrite_all(
+    roots: Sequence[Expr], rule: Callable[[Expr, Expr], Expr], enter: Callable[[Expr], bool] | None = None
+) -> tuple[Expr, ...]:
+    """`rewrite` on several expressions, with a rule that sees each node as it was and with its new operands."""
     done: dict[Expr, Expr] = {}
-    for node in walk(root, enter=enter):
+    for node in walk(*roots, enter=enter):
         args = tuple([done.get(arg, arg) for arg in node.args])
-        done[node] = rule(node if args == node.args else node.with_args(args))
-    return done[root]
+        done[node] = rule(node, node if args == node.args else node.with_args(args))
+    return tuple([done[root] for root in roots])
 
 
 def replace(root: Expr, mapping: Mapping[Expr, Expr]) -> Expr:

@@ -1,0 +1,189 @@
+"""A stage's iteration space: root axes, the relations that split and fuse them, and the loops that result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from tecomp.arith.facts import Facts
+from tecomp.arith.polynomial import Poly
+from tecomp.ir import make
+from tecomp.ir.expr import ONE, ZERO, Const, Expr, Var
+from tecomp.ir.loops import THREADS
+from tecomp.ir.traverse import substitute
+
+
+class Split(NamedTuple):
+    """`parent = outer * factor + inner`."""
+
+    parent: Var
+    outer: Var
+    inner: Var
+    factor: int
+
+
+class Parts(NamedTuple):
+    """A split whose outer axis has `count` steps."""
+
+    parent: Var
+    outer: Var
+    inner: Var
+    parts: int
+
+
+class Blocks(NamedTuple):
+    """A split into even blocks of at most `most` steps, each a `multiple`.
+
+    If `among` is given, blocks shrink, down to `least`, until their number times the extents of those axes is a
+    multiple of the number of threads.
+    """
+
+    parent: Var
+    outer: Var
+    inner: Var
+    most: int
+    multiple: int
+    least: int = 0
+    among: tuple[Var, ...] | None = None
+
+
+class Fuse(NamedTuple):
+    """`fused = outer * extent(inner) + inner`."""
+
+    outer: Var
+    inner: Var
+    fused: Var
+
+
+Relation = Split | Parts | Blocks | Fuse
+
+
+class Root(NamedTuple):
+    """An axis of the formula, over [start, start + extent). Both may use the roots before it."""
+
+    var: Var
+    start: Expr
+    extent: Expr
+    capacity: Expr | None  # a bound on `extent` in parameters alone
+
+
+class Loop(NamedTuple):
+    """One leaf axis in its place: `conditions` guard its body wherever a shorter extent could not."""
+
+    leaf: Var
+    extent: Expr
+    conditions: tuple[Expr, ...]
+
+
+class Domain:
+    """Turns relations into extents and values. `name` may put a variable in place of a block's size."""
+
+    def __init__(
+        self, roots: Sequence[Root], facts: Facts, name: Callable[[Var, Expr], Expr] = lambda axis, size: size
+    ) -> None:
+        self.roots, self._simplify, self._name = roots, facts.simplify, name
+        self.extent = {root.var: root.extent for root in roots}
+        self.capacity = {root.var: root.capacity for root in roots}
+        self._relations: list[Relation] = []
+        self._factors: dict[Var, Expr] = {}
+
+    def apply(self, relation: Relation) -> None:
+        self._relations.append(relation)
+        if isinstance(relation, Fuse):
+            outer, inner, fused = relation
+            self.extent[fused] = self._simplify(make.mul(self.extent[outer], self.extent[inner]))
+            a, b = self.capacity[outer], self.capacity[inner]
+            self.capacity[fused] = None if a is None or b is None else self._simplify(make.mul(a, b))
+            return
+        parent, outer, inner = relation[:3]
+        extent, capacity = self.extent[parent], self.capacity[parent]
+        factor, most, least = self._factor(relation, extent, capacity)
+        self._factors[parent] = self.extent[inner] = factor
+        self.capacity[inner] = most
+        if isinstance(relation, Parts):
+            self.extent[outer] = self.capacity[outer] = Const(relation.parts)
+        else:
+            self.extent[outer] = self._count(extent, factor)
+            self.capacity[outer] = None if capacity is None else self._count(capacity, Const(least))
+
+    def _factor(
+        self, relation: Split | Parts | Blocks, extent: Expr, capacity: Expr | None
+    ) -> tuple[Expr, Expr | None, int]:
+        """The inner extent, a bound on it, and a constant that it reaches whenever there are several blocks."""
+        known = None if capacity is None else make.constant(capacity)
+        if isinstance(relation, Split):
+            factor = relation.factor if known is None else max(1, min(relation.factor, known))
+            return Const(factor), Const(factor), factor
+        if isinstance(relation, Parts):
+            parts = Const(relation.parts)
+            most = None if capacity is None else self._simplify(make.maximum(self._count(capacity, parts), 1))
+            return self._simplify(make.maximum(self._count(extent, parts), 1)), most, 1
+        multiple = relation.multiple
+        units = relation.most // multiple if known is None else min(relation.most, known + multiple - 1) // multiple
+        units, least = max(units, 1), max(relation.least // multiple, 1)
+        whole = self._count(extent, Const(multiple))
+        count = make.maximum(self._count(whole, Const(units)), 1)
+        if relation.among is not None:
+            others = make.maximum(make.product([self.extent[axis] for axis in relation.among]), 1)
+            threads = make.maximum(THREADS, 1)
+            wanted = make.ceildiv(make.mul(make.ceildiv(make.mul(count, others), threads), threads), others)
+            # With plenty of tasks already, a remainder matters less than smaller blocks would cost.
+            count = make.select(make.lt(make.mul(count, others), make.mul(threads, 4)), wanted, count)
+        size = make.maximum(make.minimum(make.maximum(make.ceildiv(whole, count), least), units), 1)
+        named = ONE if units == 1 else size if isinstance(size, Const) else self._name(relation.inner, size)
+        return make.mul(named, multiple), Const(units * multiple), multiple
+
+    def _count(self, extent: Expr, factor: Expr) -> Expr:
+        """How many steps of `factor` cover `extent`."""
+        return self._simplify(make.ceildiv(extent, factor))
+
+    def finish(self, loop_vars: dict[Var, Var]) -> None:
+        """Work out `values`, each root in terms of the leaves' `loop_vars`, once every relation is applied."""
+        self.loop_vars = loop_vars
+        offsets: dict[Var, Expr] = dict(loop_vars)
+        guarded = []
+        for relation in reversed(self._relations):
+            if isinstance(relation, Fuse):
+                outer, inner, fused = relation
+                if self.extent[outer] is ONE:
+                    offsets[outer], offsets[inner] = ZERO, offsets[fused]
+                else:
+                    offsets[outer] = make.floordiv(offsets[fused], self.extent[inner])
+                    single = self.extent[inner] is ONE
+                    offsets[inner] = ZERO if single else make.floormod(offsets[fused], self.extent[inner])
+                continue
+            parent, outer, inner = relation[:3]
+            factor = self._factors[parent]
+            offsets[parent] = make.add(make.mul(offsets[outer], factor), offsets[inner])
+            if Poly.of(self.extent[outer]) * factor != Poly.of(self.extent[parent]):
+                guarded.append(parent)
+        self.values: dict[Var, Expr] = {}
+        for root in self.roots:
+            self.values[root.var] = self.at(make.add(root.start, offsets[root.var]))
+        self._guards = [(Poly.of(self.at(offsets[axis])), self.at(self.extent[axis])) for axis in guarded]
+
+    def at(self, value: Expr) -> Expr:
+        """An expression of root axes, in loop variables."""
+        return substitute(value, self.values)
+
+    def loops(self, order: Sequence[Var], outside: Collection[Var] = ()) -> list[Loop]:
+        """The loops over the leaves `order`, placed inside those over `outside`."""
+        pending = set(self.loop_vars.values()) - {self.loop_vars[leaf] for leaf in outside}
+        result = []
+        for leaf in order:
+            var = self.loop_vars[leaf]
+            pending.discard(var)
+            extent, conditions = self.at(self.extent[leaf]), []
+            for offset, limit in self._guards:
+                if var not in offset.free:
+                    continue
+                # No term is negative, so leaving out those of later loops gives the least that the offset can be.
+                least = Poly({k: c for k, c in offset.terms.items() if all(a.free.isdisjoint(pending) for a in k)})
+                if var in least.free and (linear := least.linear_in(var)):
+                    step, rest = linear
+                    steps = self._count((-rest + limit).to_expr(), step.to_expr())
+                    extent = extent if steps is extent else make.minimum(steps, extent)
+                elif offset.free.isdisjoint(pending):
+                    conditions.append(make.lt(offset.to_expr(), limit))
+            result.append(Loop(leaf, extent, tuple(conditions)))
+        return result

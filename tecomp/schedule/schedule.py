@@ -1,0 +1,95 @@
+"""All the stages of a graph, and the script of what was done to them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from tecomp.arith.facts import Facts
+from tecomp.ir.expr import Expr, Read, Var
+from tecomp.ir.graph import Compute, OpCall, Operation, Scan, Tensor, operations
+from tecomp.schedule.script import Script, Step
+from tecomp.schedule.stage import Stage
+
+
+def copy_of(source: Tensor, name: str) -> Compute:
+    axes = [Var(f"ax{position}") for position in range(len(source.shape))]
+    return Compute(name, source.shape, axes, [Read(source, axes)], source.op.location)
+
+
+class Schedule:
+    """`checked` and `facts` come from a contract, when the schedule is about to be lowered.
+
+    An operation's stage has its position in `operations(roots)` as its number. The further outputs of op calls and
+    the cells of scans follow, in order. Stages that directives make count down from -1.
+    """
+
+    def __init__(
+        self,
+        roots: Sequence[Tensor],
+        checked: Mapping[Operation, tuple[Expr, ...]] | None = None,
+        facts: Facts | None = None,
+    ) -> None:
+        self.roots, self.facts = tuple(roots), facts or Facts()
+        self.steps: list[Step] = []
+        self.stages: dict[int, Stage] = {}
+        self.producers: dict[Tensor, Stage] = {}
+        self._made = 0
+        ops = operations(roots)
+        for op in ops:
+            self._add(op, op.outputs[:1] if isinstance(op, OpCall) else op.outputs)
+        for op in ops:
+            if isinstance(op, OpCall):
+                for output in op.outputs[1:]:
+                    self._add(op, [output])
+            elif isinstance(op, Scan):
+                self._add_cell(op)
+        for op, bodies in (checked or {}).items():
+            if op.outputs[0] in self.producers:
+                self.producers[op.outputs[0]].rewrite(bodies)
+        for root in roots:
+            self.producers[root].pinned = "it is an output"
+
+    def _add(self, op: Operation, outputs: Sequence[Tensor]) -> Stage:
+        if isinstance(op, OpCall):
+            op = copy_of(op.results[outputs[0].index], outputs[0].name)
+        stage = self.stages[len(self.stages)] = Stage(op, outputs, len(self.stages), self.steps)
+        self.producers |= dict.fromkeys(outputs, stage)
+        return stage
+
+    def _add_cell(self, scan: Scan) -> None:
+        stage = self.producers[scan.outputs[0]]
+        for op in scan.cell:
+            if op.outputs[0] not in self.producers:
+                self._add(op, op.outputs).stepped = True
+        for sources, suffix in ((scan.inits, "init"), (scan.updates, "step")):
+            for source, output in zip(sources, scan.outputs, strict=True):
+                part = self._add(copy_of(source, f"{output.name}.{suffix}"), [])
+                part.outputs, part.pinned, part.stepped = (output,), "it stores a scan's state", suffix == "step"
+                stage.parts += (part,)
+
+    def make(self, op: Compute, like: Stage) -> Stage:
+        """A new stage that serves `like`."""
+        self._made -= 1
+        stage = self.stages[self._made] = Stage(op, op.outputs, self._made, self.steps)
+        stage.stepped, stage.needed = like.stepped, like.needed
+        self.producers |= dict.fromkeys(op.outputs, stage)
+        return stage
+
+    def script(self) -> Script:
+        return Script(self.roots, tuple(self.steps))
+
+    def order(self, outputs: Iterable[Tensor] | None = None) -> list[Stage]:
+        """The stages that `outputs` need, producers first. A scan comes after its parts."""
+        order: list[Stage] = []
+        seen: set[Stage] = set()
+        stack = [(self.producers[tensor], False) for tensor in reversed(list(outputs or self.roots))]
+        while stack:
+            stage, finished = stack.pop()
+            if finished:
+                order.append(stage)
+            elif stage not in seen:
+                seen.add(stage)
+                stack.append((stage, True))
+                sources = stage.parts or [self.producers[each] for each in stage.inputs if each in self.producers]
+                stack += [(source, False) for source in reversed(sources)]
+        return order
