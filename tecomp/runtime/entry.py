@@ -1,0 +1,227 @@
+"""The tables that lead the native entry (entry.ll), and the Python functions made of it.
+
+A table is an array of 8-byte words. Tables are only ever added, and are linked in with the GIL held, so a call in
+another thread sees each of them whole or not at all.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import re
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from tecomp.ir import dtypes
+from tecomp.ir.expr import Var
+from tecomp.ir.graph import Tensor
+from tecomp.runtime import arrays, frames
+from tecomp.runtime.frames import FrameLayout
+from tecomp.runtime.llvm import COMPILING
+from tecomp.runtime.ndarray import NDArray
+from tecomp.runtime.shared import immortal, permanent_library
+
+if TYPE_CHECKING:
+    from tecomp.lowering.arguments import Layout
+
+MAX_FRAME_WORDS = 16_384  # the frame is on the stack of the calling thread, which may be small
+
+_OBJECTS = {
+    "ndarray": np.ndarray, "wrapper": NDArray, "int": int, "float": float, "none": None,
+    "not_implemented": NotImplemented,
+}  # fmt: skip
+_RECORDS = {
+    "kernel": "forms variants tensors tensor_count output_count hidden frame_words notes".split(),
+    "form": "next positional named names parameters parameter_count allocates binder".split(),
+    "variant": "next layouts guard run".split(),
+    "tensor": "is_tensor dtype shift rank written address strides sizes notes".split(),
+    "number": "is_tensor floating least greatest slot".split(),
+    "notes": list(frames.NOTES),
+    "objects": list(_OBJECTS),
+}
+_DENSE, _GENERAL = -1, -2  # any other layout is coded as its axis of unit stride
+
+# Offsets are in words. `_structures_match` holds them against real objects.
+_CONSTANTS = {
+    **{f"{record}.{field}": word for record, fields in _RECORDS.items() for word, field in enumerate(fields)},
+    **{f"{record}.words": len(fields) for record, fields in _RECORDS.items()},
+    "python.type": 1, "python.length": 2, "python.first_slot": 2, "python.items": tuple.__basicsize__ // 8,
+    "ndarray.data": 2, "ndarray.rank": 3, "ndarray.shape": 4, "ndarray.strides": 5, "ndarray.dtype": 7,
+    "ndarray.flags": 8, "flags.contiguous": 0x1, "flags.aligned": 0x100, "flags.behaved": 0x500,
+    "dtype.type": 2, "dtype.order_byte": 26, "dtype.swapped": ord(np.dtype("int32").newbyteorder().byteorder),
+    "layout.dense": _DENSE, "layout.general": _GENERAL, "frame.itself": frames.ITSELF, "frame.long": frames.LONG,
+    "output.large": arrays.LARGE_BYTES, "output.alignment": arrays.ALIGNMENT,
+}  # fmt: skip
+_NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}  # places in NumPy's C interface
+_FASTCALL_WITH_KEYWORDS = 0x82
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p), ("function", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p)
+    )  # fmt: skip
+
+
+def _python_function(name: str, result: Any, *arguments: Any) -> Any:
+    """Prototypes on `ctypes.pythonapi` itself are shared with every other package."""
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+def _word(address: int, word: int, kind: Any = ctypes.c_int64) -> Any:
+    return kind.from_address(address + 8 * word).value
+
+
+def _structures_match() -> bool:
+    """Whether CPython and NumPy lay their objects out as entry.ll expects. No pointer is followed on trust."""
+    if ctypes.sizeof(ctypes.c_void_p) != 8 or sysconfig.get_config_var("Py_GIL_DISABLED"):
+        return False
+    array = np.empty((3, 5), np.dtype("int32").newbyteorder())[:, ::2]
+    wrapper, pair = NDArray((1,), "int32"), (None, array)
+
+    def field(thing: object, name: str, kind: Any = ctypes.c_int64) -> Any:
+        return _word(id(thing), _CONSTANTS[name], kind)
+
+    return bool(
+        field(array, "python.type") == id(np.ndarray)
+        and field(wrapper, "python.first_slot") == id(wrapper._array)
+        and (field(pair, "python.length"), field(pair, "python.items")) == (2, id(None))
+        and (field(array, "ndarray.data"), field(array, "ndarray.dtype")) == (array.ctypes.data, id(array.dtype))
+        and field(array, "ndarray.rank", ctypes.c_int) == 2
+        and field(array, "ndarray.flags", ctypes.c_int) == array.flags.num == _CONSTANTS["flags.behaved"]
+        and field(array.dtype, "dtype.type") == id(np.int32)
+        and ctypes.c_int8.from_address(id(array.dtype) + _CONSTANTS["dtype.order_byte"]).value
+        == _CONSTANTS["dtype.swapped"]
+        and [_word(field(array, "ndarray.shape"), axis) for axis in (0, 1)] == [3, 3]
+        and [_word(field(array, "ndarray.strides"), axis) for axis in (0, 1)] == [20, 8]
+    )
+
+
+@functools.cache
+def _method() -> _MethodDef | None:
+    """The entry as CPython describes a built-in function, or None if it cannot work in this interpreter."""
+    if not _structures_match():
+        return None
+    template = Path(__file__).with_name("entry.ll").read_text()
+    source = re.sub(r"\$(\w+\.\w+)", lambda match: str(_CONSTANTS[match[1]]), template)
+    capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
+    table = _python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, None)
+    imports = {name: _word(table, place) for name, place in _NUMPY_FUNCTIONS.items()}
+    for name in set(re.findall(r"@(Py\w+)", source)) - set(imports):
+        imports[name] = _word(ctypes.addressof(ctypes.pythonapi[name]), 0)
+    library = permanent_library(source, ["tecomp_entry", "tecomp_objects"], imports)
+    (ctypes.c_int64 * len(_OBJECTS)).from_address(library["tecomp_objects"])[:] = list(map(id, _OBJECTS.values()))
+    return immortal(_MethodDef(b"kernel", library["tecomp_entry"], _FASTCALL_WITH_KEYWORDS, None))
+
+
+_new_function = _python_function(
+    "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)
+
+
+def _decline(*args: Any, **named: Any) -> Any:
+    return NotImplemented
+
+
+class Entry:
+    """One kernel's tables. `fail(frame address, status)` raises the error of a variant that returned `status`."""
+
+    def __init__(
+        self,
+        layout: FrameLayout,
+        outputs: Sequence[Tensor],
+        hidden: Mapping[Tensor, Any],
+        fail: Callable[[int, int], NoReturn],
+    ) -> None:
+        self._layout, self._outputs, self._fail = layout, tuple(outputs), fail
+        self._kept: list[object] = []  # everything that a table points to
+        with COMPILING:
+            self._method = _method() if layout.words <= MAX_FRAME_WORDS else None
+        self._tensors: dict[Tensor, int] = {}
+        self._hidden = hidden
+        self._kernel = np.zeros(len(_RECORDS["kernel"]), np.int64)
+
+    @property
+    def available(self) -> bool:
+        return self._method is not None
+
+    def function(self, fallback: Callable[..., Any] | None = None) -> Callable[..., Any]:
+        """The entry as a Python function. A call that it declines goes to `fallback`, or gives `NotImplemented`."""
+        if self._method is None:
+            return fallback or _decline
+        state = (self._kernel, fallback, self._fail, self._kept)
+        function: Callable[..., Any] = _new_function(ctypes.addressof(self._method), state, None)
+        return function
+
+    def add_form(
+        self, positional: Sequence[Tensor | Var], named: Mapping[str, Var], allocates: bool, binder: int, owner: object
+    ) -> None:
+        """Take calls with these arguments. `owner` keeps the code at `binder` loaded."""
+        if not self._tensors:
+            self._describe_tensors()
+        parameters = [
+            self._number(item) if isinstance(item, Var) else self._tensors[item]
+            for item in (*positional, *named.values(), *self._hidden)
+        ]
+        self._prepend(
+            "forms", "form", owner, positional=len(positional), named=len(named), allocates=allocates, binder=binder,
+            names=self._objects(map(sys.intern, named)), parameters=self._table(parameters),
+            parameter_count=len(parameters),
+        )  # fmt: skip
+
+    def add_variant(self, layouts: Sequence[Layout], guard: int, run: int, owner: object) -> None:
+        codes = [_DENSE if isinstance(layout, str) else layout[0] if layout else _GENERAL for layout in layouts]
+        self._prepend("variants", "variant", owner, layouts=self._table(codes), guard=guard, run=run)
+
+    def _describe_tensors(self) -> None:
+        """Not before the first call: a bfloat16 kernel can be built and exported with no NumPy dtype for it."""
+        layout = self._layout
+        for number, tensor in enumerate(layout.tensors):
+            dtype = dtypes.to_numpy(tensor.dtype)
+            self._kept.append(dtype)
+            self._tensors[tensor] = self._record(
+                "tensor", is_tensor=True, dtype=id(dtype), shift=dtype.itemsize.bit_length() - 1,
+                rank=len(tensor.shape), written=tensor in self._outputs, address=layout.address[tensor],
+                strides=min(layout.strides[tensor], default=0), sizes=min(layout.sizes[tensor], default=0),
+                notes=layout.notes + number * len(frames.NOTES),
+            )  # fmt: skip
+        outputs_first = dict.fromkeys([*self._outputs, *layout.tensors])
+        self._set(
+            tensors=self._table([self._tensors[tensor] for tensor in outputs_first]), tensor_count=len(outputs_first),
+            output_count=len(self._outputs), hidden=self._objects(self._hidden.values()), frame_words=layout.words,
+            notes=layout.notes,
+        )  # fmt: skip
+
+    def _number(self, var: Var) -> int:
+        floating = dtypes.is_float(var.dtype)
+        least, greatest = (0, 0) if floating else dtypes.integer_range(var.dtype)
+        return self._record(
+            "number", is_tensor=False, floating=floating, least=least, greatest=min(greatest, 2**63 - 1),
+            slot=self._layout.variable[var],
+        )  # fmt: skip
+
+    def _prepend(self, chain: str, kind: str, owner: object, **fields: int) -> None:
+        self._kept.append(owner)
+        self._set(**{chain: self._record(kind, next=self._kernel[_CONSTANTS[f"kernel.{chain}"]], **fields)})
+
+    def _set(self, **fields: int) -> None:
+        for name, value in fields.items():
+            self._kernel[_CONSTANTS[f"kernel.{name}"]] = value
+
+    def _record(self, kind: str, **fields: int) -> int:
+        return self._table([fields[name] for name in _RECORDS[kind]])
+
+    def _objects(self, objects: Iterable[object]) -> int:
+        kept = tuple(objects)
+        self._kept.append(kept)
+        return self._table(list(map(id, kept)))
+
+    def _table(self, words: Sequence[int]) -> int:
+        table = np.array(words, np.int64)
+        self._kept.append(table)
+        return table.ctypes.data
