@@ -1,5 +1,6 @@
 """The formula language: variables, tensors, reductions and scalar functions."""
 
+from tecomp.lang.algebra import from_sympy, to_sympy
 from tecomp.lang.te import (
     Tensor,
     abs,
@@ -99,6 +100,7 @@ __all__ = [
     "floordiv",
     "floormod",
     "fmod",
+    "from_sympy",
     "if_then_else",
     "imag",
     "indexdiv",
@@ -134,6 +136,7 @@ __all__ = [
     "sum",
     "tan",
     "tanh",
+    "to_sympy",
     "trunc",
     "truncdiv",
     "truncmod",

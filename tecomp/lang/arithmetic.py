@@ -144,7 +144,7 @@ def _power(base: Value, exponent: Value) -> Value:
     x, y = operand(base, dtype), operand(exponent, dtype)
     most = _MULTIPLIED_INTEGER_POWERS if dtypes.is_integer(dtype) else _MULTIPLIED_FLOAT_POWERS
     number = y.value if isinstance(y, ir.Const) else None
-    if number in range(1, most + 1):
+    if number is not None and number in range(1, most + 1):
         node = _multiplied(x, int(number.real))
     elif number == 0.5:
         node = ir.Call("sqrt", x)
@@ -183,15 +183,17 @@ def _ceildiv(a: Value, b: Value) -> Value:
     return primitive("add", primitive("floordiv", a, b), inexact)
 
 
-def _clip(x: Value, low: Value, high: Value) -> Value:
-    """A literal bound beyond the range of an integer `x` is no bound, as in NumPy."""
+def _clip(x: Value, **bounds: Value) -> Value:
+    """`bounds` are by the primitive that applies each. A literal beyond an integer's range is no bound, as in NumPy."""
     if dtypes.is_integer(x.dtype) and not x.weak:
-        least, greatest = dtypes.integer_range(x.dtype)
-        low = low if low.literal is None else number_value(max(low.literal, least))
-        high = high if high.literal is None else number_value(min(high.literal, greatest))
-    dtype, weak = common_dtype(x, low, high), _all_weak(x, low, high)
-    raised = _call("max", operand(x, dtype), operand(low, dtype))
-    return result(_call("min", raised, operand(high, dtype)), dtype, weak)
+        for op, limit in zip(("max", "min"), dtypes.integer_range(x.dtype), strict=True):
+            if op in bounds and (literal := bounds[op].literal) is not None:
+                bounds[op] = number_value(make.INTEGER_OPS[op](literal, limit))
+    dtype = common_dtype(x, *bounds.values())
+    node = operand(x, dtype)
+    for op, bound in bounds.items():
+        node = _call(op, node, operand(bound, dtype))
+    return result(node, dtype, _all_weak(x, *bounds.values()))
 
 
 def _select(condition: Value, then: Value, otherwise: Value) -> Value:
@@ -225,7 +227,9 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "c_division": _c_division,
     "truncdiv": _truncdiv,
     "ceildiv": _ceildiv,
-    "clip": _clip,
+    "clip": lambda x, low, high: _clip(x, max=low, min=high),
+    "at_least": lambda x, low: _clip(x, max=low),
+    "at_most": lambda x, high: _clip(x, min=high),
     "select": _select,
     "all": lambda *values: Value(make.all_of(map(truth, values)), _all_weak(*values)),
     "any": lambda *values: Value(make.any_of(map(truth, values)), _all_weak(*values)),

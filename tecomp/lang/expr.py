@@ -19,17 +19,16 @@ from tecomp.lang.arithmetic import NUMPY_NAMES, OPERATIONS
 from tecomp.lang.promotion import Value, cast, convert, fits, number_value, rank
 
 
-def _operator(op: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
-    @public
-    def method(self: Symbolic, other: Any) -> Any:
-        operands = (other, self) if reflected else (self, other)
-        if is_whole_tensor_operation(operands):
-            return Whole.elementwise(op, *operands)
-        if op in ("eq", "ne") and not isinstance(other, _OPERAND_TYPES):
-            return NotImplemented
-        return call(op, *operands)
+def _operate(op: str, left: Any, right: Any) -> Any:
+    if is_whole_tensor_operation((left, right)):
+        return Whole.elementwise(op, left, right)
+    if op in ("eq", "ne") and not isinstance(right, _OPERAND_TYPES):
+        return NotImplemented
+    return call(op, left, right)
 
-    return method
+
+def _operator(op: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    return public(lambda self, other: _operate(op, other, self) if reflected else _operate(op, self, other))
 
 
 def _unary(op: str) -> Callable[[Any], Any]:
@@ -54,10 +53,16 @@ class Symbolic:
     __or__, __ror__ = _operator("or"), _operator("or", True)
     __xor__, __rxor__ = _operator("xor"), _operator("xor", True)
     __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
-    __eq__: Callable[[Any, Any], Any] = _operator("eq")
-    __ne__: Callable[[Any, Any], Any] = _operator("ne")
     __neg__, __pos__, __abs__, __invert__ = _unary("neg"), _unary("pos"), _unary("abs"), _unary("not")
     __floor__, __ceil__, __trunc__ = _unary("floor"), _unary("ceil"), _unary("trunc")
+
+    @public
+    def __eq__(self, other: object) -> Any:
+        return _operate("eq", self, other)
+
+    @public
+    def __ne__(self, other: object) -> Any:
+        return _operate("ne", self, other)
 
     @public
     def __round__(self, digits: int | None = None) -> Any:
@@ -207,10 +212,6 @@ class Expr(Symbolic):
                 "and take functions from te, not from math"
             )
         return node.value
-
-    @public
-    def __getitem__(self, key: Any) -> Expr:
-        raise DefinitionError(f"`{self}` is one symbolic value, so it takes no more indices")
 
     @public
     def __iter__(self) -> NoReturn:

@@ -96,7 +96,7 @@ def clip(x: Any, a_min: Any = None, a_max: Any = None) -> Any:
     min(max(n, 0), 8)
     """
     if a_min is None or a_max is None:
-        op, bound = ("min", a_max) if a_min is None else ("max", a_min)
+        op, bound = ("at_most", a_max) if a_min is None else ("at_least", a_min)
         return dispatch("pos", x) if bound is None else dispatch(op, x, bound)
     return dispatch("clip", x, a_min, a_max)
 

@@ -186,9 +186,8 @@ def scatter_add(
     _check_formulas(name, [*indices, term], variables)
     # NumPy's sum of bools is their `or`, and the IR adds only numbers.
     number = cast(term, dtypes.INDEX) if term.dtype == "bool" else term
-    total = wrap(
-        graph.ScatterAdd(name, sizes, extents, variables, indices, number, ir.TRUE, user_location()).outputs[0]
-    )
+    op = graph.ScatterAdd(name, sizes, extents, variables, indices, number, ir.TRUE, user_location())
+    total = wrap(op.outputs[0])
     result: Tensor = total if number is term else compute(shape, lambda *i: total(*i) != 0, name)
     return result
 

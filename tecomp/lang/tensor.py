@@ -71,7 +71,7 @@ class Tensor(Whole):
     def __getitem__(self, key: Any) -> Any:
         indices = key if isinstance(key, tuple) else (key,)
         if any(map(is_indexed, indices)) or (scope.in_formula() and not any(map(_selects_many, indices))):
-            return _read(self, indices)
+            return _Subscripted(self, indices)
         return Tensor._subscript(self, key)
 
     @public
@@ -86,9 +86,11 @@ class Tensor(Whole):
             )
         return self()
 
+    @public
     def __eq__(self, other: object) -> Any:
         return _Comparison("eq", self, other) if isinstance(other, Tensor) else super().__eq__(other)
 
+    @public
     def __ne__(self, other: object) -> Any:
         return _Comparison("ne", self, other) if isinstance(other, Tensor) else super().__ne__(other)
 
@@ -147,28 +149,25 @@ class _Comparison(Tensor):
         return (self._left is self._right) == (self._op == "eq")
 
 
-class _PartialRead(Expr):
-    """`A[i]` on its way to `A[i][j]`. Any other use is an error."""
+class _Subscripted(Expr):
+    """`A[i]`, which takes further indices as in `A[i][j]`. While some are missing, any other use is an error."""
 
     __slots__ = ("_indices", "_tensor")
 
     def __init__(self, tensor: Tensor, indices: tuple[Any, ...]) -> None:
-        super().__init__(_wrong_count(tensor.name, tensor.ndim, len(indices)))
+        partial = len(indices) < tensor.ndim
+        super().__init__(_wrong_count(tensor.name, tensor.ndim, len(indices)) if partial else tensor(*indices).value)
         self._tensor, self._indices = tensor, indices
 
     @public
     def __getitem__(self, key: Any) -> Expr:
-        return _read(self._tensor, self._indices + (key if isinstance(key, tuple) else (key,)))
+        return _Subscripted(self._tensor, self._indices + (key if isinstance(key, tuple) else (key,)))
 
 
 def _selects_many(index: Any) -> bool:
     if isinstance(index, Tensor | np.ndarray):
         return index.ndim > 0
     return index is None or index is Ellipsis or isinstance(index, slice | list)
-
-
-def _read(tensor: Tensor, indices: tuple[Any, ...]) -> Expr:
-    return _PartialRead(tensor, indices) if len(indices) < tensor.ndim else tensor(*indices)
 
 
 def _wrong_count(name: str, rank: int, count: int) -> str:
@@ -218,9 +217,7 @@ class Operation:
 
     @property
     def input_tensors(self) -> list[Tensor]:
-        return [
-            wrap(node) for node in (self.node.arguments if isinstance(self.node, graph.OpCall) else self.node.inputs)
-        ]
+        return list(map(wrap, self.node.arguments if isinstance(self.node, graph.OpCall) else self.node.inputs))
 
     @property
     def num_outputs(self) -> int:
