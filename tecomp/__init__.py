@@ -1,6 +1,6 @@
 """tecomp: write a tensor's element formula once, and run it at every size."""
 
-from tecomp import te
+from tecomp import ops, te
 from tecomp.errors import (
     ArgumentError,
     BoundsError,
@@ -23,5 +23,6 @@ __all__ = [
     "ScheduleError",
     "ShapeError",
     "TecompError",
+    "ops",
     "te",
 ]

@@ -1,0 +1,204 @@
+"""`jit`: a function of tensors as a function of arrays, traced once for each signature."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from tecomp.driver.jit_trace import PLURAL, ArrayKind, Symbols, Trace
+from tecomp.driver.jit_trees import flatten, leaf_paths, map_leaves, unflatten
+from tecomp.errors import ArgumentError, DefinitionError, public
+from tecomp.lang.expr import Expr, describe
+from tecomp.lang.tensor import Tensor
+from tecomp.ops.operands import as_tensor, is_array, view_array
+from tecomp.runtime.cache import keep_in_memory
+
+_WARM_TRACES = 8  # tried in turn by a call: more spare rarer signatures the slow path, and delay every miss
+_ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
+
+
+class JitFunction:
+    """What `jit` gives. Call it on arrays to run it, or on tensors to join their graph."""
+
+    def __init__(self, function: Callable[..., Any], static: Iterable[str] = ()) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.static = function, tuple(static)
+        self._name = getattr(function, "__name__", type(function).__name__)
+        try:
+            self._signature = inspect.signature(function)
+        except ValueError:
+            self._signature = _ANY_ARGUMENTS
+        for name in self.static:
+            if name not in self._signature.parameters:
+                raise DefinitionError(
+                    f"static names {name!r}, which is not a parameter of {self._name}{self._signature}"
+                )
+        self._traces: dict[Hashable, Trace] = {}
+        # For calls whose arguments are all arrays and numbers, by their types: native entries, the latest first.
+        self._warm: dict[tuple[type, ...], tuple[Callable[..., Any], ...]] = {}
+        self._locks: dict[int, threading.RLock] = {}  # by process, since `fork` may copy one that is held
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs:
+            for attempt in self._warm.get(tuple(map(type, args)), ()):
+                result = attempt(*args)
+                if result is not NotImplemented:
+                    return result
+        return self._dispatch(args, kwargs)
+
+    @public
+    def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            arguments = self._signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise ArgumentError(f"{self._name}{self._signature}: {error}") from None
+        trees = {name: flatten(value) for name, value in arguments.items()}
+        if any(isinstance(leaf, Tensor | Expr) for leaves, _ in trees.values() for leaf in leaves):
+            return self._apply(arguments, lambda name: map_leaves(_joined, arguments[name]))
+        values: list[Any] = []
+        kinds = {name: self._kinds(name, leaves, values) for name, (leaves, _) in trees.items()}
+        key = tuple([(name, structure, kinds[name]) for name, (_, structure) in trees.items()])
+        trace = self._traces.get(key) or self._trace(key, arguments, kinds)
+        result = trace.run(values)
+        if not kwargs and len(values) == len(args) and not any(isinstance(x, tuple | list | dict) for x in args):
+            self._keep_warm(tuple(map(type, args)), trace.attempt)
+        return result
+
+    def _kinds(self, name: str, leaves: Sequence[Any], values: list[Any]) -> tuple[Hashable, ...]:
+        """What a trace may assume of each leaf of an argument. Those that it takes at run time join `values`."""
+        kinds: list[Hashable] = []
+        for leaf in leaves:
+            if name in self.static or isinstance(leaf, str | bool | None):
+                kinds.append(_constant_kind(leaf, name))
+            elif is_array(leaf) or isinstance(leaf, np.generic):
+                array = np.asarray(leaf) if isinstance(leaf, np.generic) else view_array(leaf)
+                dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+                kinds.append(ArrayKind(dtype, tuple([size if size < PLURAL else PLURAL for size in array.shape])))
+                values.append(array)
+            elif isinstance(leaf, int | float | complex):
+                kind = int if isinstance(leaf, int) else float if isinstance(leaf, float) else complex
+                kinds.append(kind)
+                values.append(np.array(leaf) if kind is complex else kind(leaf))
+            else:
+                raise ArgumentError(
+                    f"{self._name}: {name} holds {describe(leaf)}, which is neither an array nor a number; "
+                    f"to fix it when the function is traced, use jit(static={name!r})"
+                )
+        return tuple(kinds)
+
+    def _trace(self, key: Hashable, arguments: dict[str, Any], kinds: dict[str, tuple[Hashable, ...]]) -> Trace:
+        symbols = Symbols()
+
+        def symbolic(name: str) -> Any:
+            leaves, structure = flatten(arguments[name])
+            items = zip(leaves, leaf_paths(structure, name), kinds[name], strict=True)
+            return unflatten(
+                structure, [x if type(kind) is tuple else symbols.add(path, kind) for x, path, kind in items]
+            )
+
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
+            if key not in self._traces:
+                self._traces[key] = Trace(self._name, symbols, self._apply(arguments, symbolic))
+        return self._traces[key]
+
+    def _apply(self, arguments: dict[str, Any], symbolic: Callable[[str], Any]) -> Any:
+        """Call the function with its static arguments, and with `symbolic(name)` for each of the others."""
+        bound = self._signature.bind_partial()
+        bound.arguments.update({name: x if name in self.static else symbolic(name) for name, x in arguments.items()})
+        return self.function(*bound.args, **bound.kwargs)
+
+    def _keep_warm(self, key: tuple[type, ...], attempt: Callable[..., Any]) -> None:
+        others = [known for known in self._warm.get(key, ()) if known is not attempt]
+        self._warm[key] = (attempt, *others[: _WARM_TRACES - 1])
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<jit function {self._name}{self._signature}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By way of a Python function, so that each pickler chooses between name and value as it does for those."""
+        return _unpickled, (self._importable if self._replaces_function() else self.function, self.static)
+
+    def _replaces_function(self) -> bool:
+        """Whether the function's name leads here, as after `@jit`, so that `pickle` cannot find the function by it."""
+        if not isinstance(self.function, types.FunctionType):
+            return False
+        found: Any = sys.modules.get(self.function.__module__)
+        for part in self.function.__qualname__.split("."):
+            found = getattr(found, part, None)
+        return found is self
+
+    @functools.cached_property
+    def _importable(self) -> types.FunctionType:
+        """A copy of the function, named for the place where it is kept."""
+        source: Any = self.function
+        twin = types.FunctionType(source.__code__, source.__globals__, None, source.__defaults__, source.__closure__)
+        twin.__dict__.update(source.__dict__)
+        for name in ("__name__", "__module__", "__doc__", "__kwdefaults__"):
+            setattr(twin, name, getattr(source, name))
+        twin.__qualname__ = f"{source.__qualname__}._importable"
+        _owners[id(twin)] = self
+        return twin
+
+
+# By the id of an `_importable`, which lives as long as its owner.
+_owners: weakref.WeakValueDictionary[int, JitFunction] = weakref.WeakValueDictionary()
+
+
+def _unpickled(function: Callable[..., Any], static: tuple[str, ...]) -> JitFunction:
+    """Pickles name this function, so it keeps its place and its parameters."""
+    if (owner := _owners.get(id(function))) is not None:
+        return owner
+    keep_in_memory()  # a worker may be sent the same function once a task
+    return JitFunction(function, static)
+
+
+def _joined(leaf: Any) -> Any:
+    return as_tensor(leaf) if is_array(leaf) else leaf
+
+
+def _constant_kind(value: Any, name: str) -> tuple[type, Hashable]:
+    """Python takes 1, 1.0 and True for equal, and 0.0 and -0.0, but a formula does not."""
+    try:
+        hash(value)
+    except TypeError:
+        raise ArgumentError(f"the static argument {name} must be hashable, but holds {describe(value)}") from None
+    return type(value), repr(value) if isinstance(value, float | complex | np.inexact) else value
+
+
+@overload
+def jit(function: Callable[..., Any], *, static: str | Iterable[str] = ()) -> JitFunction: ...
+@overload
+def jit(function: None = None, *, static: str | Iterable[str] = ()) -> Callable[[Callable[..., Any]], JitFunction]: ...
+@public
+def jit(function: Callable[..., Any] | None = None, *, static: str | Iterable[str] = ()) -> Any:
+    """Turn a function of tensors into a function of arrays, which is traced once for all sizes.
+
+    Arguments and results may be nested tuples, lists and dicts. Arrays and numbers are run-time values. Strings,
+    bools, None and the parameters named in `static` are fixed in the trace.
+
+    >>> @tecomp.jit
+    ... def centred(x):
+    ...     return x - x.mean(axis=-1, keepdims=True)
+    >>> centred(np.array([1.0, 2.0, 6.0]))
+    array([-2., -1.,  3.])
+    """
+    names = tuple(static) if isinstance(static, Iterable) and not isinstance(static, str) else (static,)
+    if not all(isinstance(name, str) for name in names):
+        raise DefinitionError(f"static takes the names of parameters, but got {describe(static)}")
+    if function is None:
+        return functools.partial(jit, static=names)
+    if not callable(function):
+        raise DefinitionError(f"jit takes a function, but got {describe(function)}")
+    return JitFunction(function, names)

@@ -1,0 +1,142 @@
+"""One signature of a `jit` function: its arguments as symbols, its results as a graph, and the kernel for them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tecomp.driver.build import build
+from tecomp.driver.jit_trees import flatten, leaf_paths, unflatten
+from tecomp.errors import ArgumentError, DefinitionError
+from tecomp.ir import dtypes, graph, make
+from tecomp.ir.expr import Var
+from tecomp.lang import te
+from tecomp.lang.expr import Expr, describe, wrap
+from tecomp.lang.tensor import Tensor
+from tecomp.lang.tensor import wrap as wrap_tensor
+from tecomp.ops.operands import as_tensor, is_array, is_scalar
+from tecomp.ops.shapes import copy
+from tecomp.ops.sizes import NUMBER_ARGUMENTS, PLURAL_SIZES
+
+PLURAL = 2  # stands for every size but 0 and 1
+
+
+class ArrayKind(NamedTuple):
+    """What a trace may assume of an array."""
+
+    dtype: np.dtype[Any]
+    sizes: tuple[int, ...]
+
+
+class Symbols:
+    """Makes the symbol for each run-time argument, and remembers the kernel's inputs."""
+
+    def __init__(self) -> None:
+        self.inputs: list[Tensor | Expr] = []
+        self.requirements: list[graph.Requirement] = []
+
+    def add(self, name: str, kind: Hashable) -> Tensor | Expr:
+        """`kind` is an `ArrayKind`, `int`, `float` or `complex`."""
+        symbol: Tensor | Expr
+        if isinstance(kind, ArrayKind):
+            if kind.dtype.name not in dtypes.ALL:
+                raise ArgumentError(f"{name} has dtype {kind.dtype}, but tecomp has only {', '.join(dtypes.ALL)}")
+            shape = [self._size(f"{name}.shape[{axis}]", size) for axis, size in enumerate(kind.sizes)]
+            symbol = te.placeholder(shape, kind.dtype.name, name=name)
+        elif kind is complex:  # variables are real, so it travels as an array of rank 0
+            self.inputs.append(holder := te.placeholder((), "complex128", name=name))
+            return wrap(holder().node, weak=True)
+        else:
+            variable = Var(name, "int64" if kind is int else "float64")
+            NUMBER_ARGUMENTS.add(variable)
+            symbol = wrap(variable)
+        self.inputs.append(symbol)
+        return symbol
+
+    def _size(self, name: str, size: int) -> int | Expr:
+        if size < PLURAL:
+            return size
+        variable = Var(name, nonnegative=True)
+        PLURAL_SIZES.add(variable)
+        self.requirements.append(graph.Requirement(make.le(PLURAL, variable), "a size of 0 or 1 has its own trace"))
+        return wrap(variable)
+
+
+class Trace:
+    """Runs `result`, which a function gave for `symbols`, on the values that they stand for."""
+
+    def __init__(self, name: str, symbols: Symbols, result: Any) -> None:
+        leaves, self._structure = flatten(result)
+        self._constants = {place: leaf for place, leaf in enumerate(leaves) if isinstance(leaf, str | bool | None)}
+        paths = leaf_paths(self._structure, "result")
+        tensors = [
+            _output(leaf, name, paths[place]) for place, leaf in enumerate(leaves) if place not in self._constants
+        ]
+        # With no array to return there is still a kernel, since it is what tells this signature from others.
+        outputs = _guarded(_distinct(tensors) or [te.compute((0,), lambda i: i)], symbols.requirements)
+        self._kernel = build([*symbols.inputs, *outputs], name=name)
+        self._count = len(leaves)
+        self._is_plain = not self._constants and self._structure == flatten(_as_returned(tensors))[1] and bool(tensors)
+
+    def run(self, values: Sequence[Any]) -> Any:
+        return self._packed(self._kernel(*values))
+
+    @functools.cached_property
+    def attempt(self) -> Callable[..., Any]:
+        """The kernel's native entry, which gives NotImplemented for arguments of any other signature."""
+        native: Callable[..., Any] = self._kernel._attempt
+
+        def packing(*values: Any) -> Any:
+            arrays = native(*values)
+            return arrays if arrays is NotImplemented else self._packed(arrays)
+
+        return native if self._is_plain else packing
+
+    def _packed(self, arrays: Any) -> Any:
+        if self._is_plain:
+            return arrays
+        rest, constants = iter(arrays if isinstance(arrays, tuple) else [arrays]), self._constants
+        return unflatten(self._structure, [constants[k] if k in constants else next(rest) for k in range(self._count)])
+
+
+def _as_returned(outputs: Sequence[Tensor]) -> Any:
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def _output(leaf: Any, name: str, path: str) -> Tensor:
+    if isinstance(leaf, Tensor) or is_array(leaf):
+        return as_tensor(leaf)
+    if not is_scalar(leaf):
+        raise DefinitionError(
+            f"{name} gave {describe(leaf)} as its {path}; a jit function returns tensors, numbers, strings and None, "
+            "in tuples, lists and dicts"
+        )
+    scalar: Tensor = te.compute((), lambda: leaf, name=path)
+    return scalar
+
+
+def _distinct(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Every result is a new array, even an argument that is passed through or a tensor that is returned twice."""
+    outputs: dict[graph.Tensor, Tensor] = {}
+    for tensor in tensors:
+        output = copy(tensor) if tensor.node in outputs or isinstance(tensor.node.op, graph.Placeholder) else tensor
+        outputs[output.node] = output
+    return list(outputs.values())
+
+
+def _guarded(outputs: list[Tensor], requirements: Sequence[graph.Requirement]) -> list[Tensor]:
+    """Put `requirements` on the output that is computed last. Nothing reads it, so a twin can take its place."""
+    if not requirements:
+        return outputs
+    order = {op: place for place, op in enumerate(graph.operations([x.node for x in outputs]))}
+    last = max(outputs, key=lambda x: order[x.node.op])
+    op = last.node.op if isinstance(last.node.op, graph.Compute) else copy(last).node.op
+    assert isinstance(op, graph.Compute)
+    twin = graph.Compute(op.name, op.shape, op.axes, op.bodies, op.location, (*requirements, *op.requires), op.tag)
+    replacements = (
+        dict(zip(op.outputs, twin.outputs, strict=True)) if op is last.node.op else {last.node: twin.outputs[0]}
+    )
+    return [wrap_tensor(replacements.get(x.node, x.node)) for x in outputs]
