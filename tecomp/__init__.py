@@ -1,6 +1,6 @@
 """tecomp: write a tensor's element formula once, and run it at every size."""
 
-from tecomp import ops, te
+from tecomp import nd, ops, te
 from tecomp.errors import (
     ArgumentError,
     BoundsError,
@@ -11,6 +11,7 @@ from tecomp.errors import (
     ShapeError,
     TecompError,
 )
+from tecomp.runtime.pool import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
 
@@ -23,6 +24,9 @@ __all__ = [
     "ScheduleError",
     "ShapeError",
     "TecompError",
+    "get_num_threads",
+    "nd",
     "ops",
+    "set_num_threads",
     "te",
 ]

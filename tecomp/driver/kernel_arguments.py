@@ -101,7 +101,7 @@ class Parameters:
         if not _fits(number, var.dtype):
             shown = number if abs(number) < 2**1024 else "the number"  # Python refuses to print a huge integer
             raise ArgumentError(f"{var.name} of {self._contract.name} is {var.dtype}, and {shown} is out of its range")
-        return float(dtypes.represent(float(number), var.dtype)) if floating else int(number)
+        return dtypes.represent(float(number), var.dtype).real if floating else int(number)
 
 
 def _fits(number: Any, dtype: str) -> bool:

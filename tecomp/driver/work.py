@@ -47,8 +47,8 @@ def _count(contract: Contract, weight: Callable[[Expr], int], stored: int) -> Ex
     for extents, each in (+terms).items():
         if not all(extent.pure and extent.free <= known for extent in extents):
             return None
-        factors = [make.cast(extent, "float64") for extent in extents]
-        total = make.add(total, functools.reduce(make.mul, factors, Const(each, "float64")))
+        factors = [Const(each, "float64"), *[make.cast(extent, "float64") for extent in extents]]
+        total = make.add(total, functools.reduce(make.mul, factors))
     return total
 
 

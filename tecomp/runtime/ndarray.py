@@ -58,7 +58,7 @@ class NDArray:
         >>> tecomp.nd.empty((2, 3)).shape
         (2, 3)
         """
-        return self._array.shape
+        return tuple(self._array.shape)
 
     @property
     def dtype(self) -> str:
