@@ -1,0 +1,1 @@
+"""Measurements of tecomp beside its peers: python -m benchmarks --help."""

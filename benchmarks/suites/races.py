@@ -1,0 +1,127 @@
+"""Contestants take turns at the same workloads, round after round. A figure is the best of the rounds' medians."""
+
+import dataclasses
+import importlib
+import statistics
+import sys
+import time
+
+import numpy as np
+
+from benchmarks import contestants
+from benchmarks.contestants import with_numpy
+from benchmarks.measure import check_close, in_child, median_time, timed
+from benchmarks.report import table
+from benchmarks.workloads import RACE, WIDER, chosen
+
+BLAS_SLEEPS_AFTER = 0.15  # seconds for which the reference's threads go on spinning
+
+
+def reference(work, arrays):
+    """NumPy's result, in the workload's dtype but with 16-bit floats computed in float32."""
+    if "float16" not in work.dtype:
+        return np.asarray(with_numpy.prepare(work, arrays)())
+    wide = reference(dataclasses.replace(work, dtype="float32"), [array.astype("float32") for array in arrays])
+    return wide.astype(work.dtype)
+
+
+def _measure(contestant, work, seconds):
+    arrays = work.arrays()
+    expected = reference(work, arrays)
+    output = np.zeros(expected.shape, expected.dtype)
+    time.sleep(BLAS_SLEEPS_AFTER)
+    preparing, call = timed(lambda: contestant.prepare(work, arrays, output))
+    if call is None:
+        return {}
+    first, result = timed(call)
+    check_close(result, expected)
+    run = median_time(call, seconds)
+    return {"run": run, "build": preparing + first - run}
+
+
+def take_turn(name, works, seconds):
+    contestant = contestants.load(name)
+    for work in works:
+        try:
+            yield work, _measure(contestant, (RACE | WIDER)[work], seconds)
+        except Exception as error:
+            yield work, {"error": f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"}
+
+
+def compete(names, works, options):
+    """For each workload, the figures of each contestant that gave a right result."""
+    results = {work: {} for work in works}
+    for _ in range(options.rounds):
+        for name in names:
+            for work, figures in in_child(take_turn, name, works, options.seconds):
+                if "error" in figures:
+                    print(f"{name} failed at {work}: {figures['error']}", file=sys.stderr)
+                elif figures:
+                    best = results[work].get(name, figures)
+                    results[work][name] = {key: min(best[key], figures[key]) for key in figures}
+    return results
+
+
+def speedups(results, ours):
+    """For each workload, the best peer and its time over ours."""
+    found = {}
+    for work, row in results.items():
+        peers = {name: figures["run"] for name, figures in row.items() if name != ours}
+        if peers and ours in row:
+            best = min(peers, key=peers.get)
+            found[work] = (best, peers[best] / row[ours]["run"])
+    return found
+
+
+def _summary(results, ours, ratios):
+    values = {work: ratio for work, (_, ratio) in ratios.items()}
+    missing = [work for work, row in results.items() if ours not in row]
+    lines = [f"tecomp gave no right result for: {', '.join(missing)}."] if missing else []
+    if values:
+        lost = ", ".join(f"{work} ({ratio:.2f}x)" for work, ratio in sorted(values.items()) if ratio < 1) or "none"
+        mean = statistics.geometric_mean(values.values())
+        lines.append(f"Geometric mean over the best peer, on {len(values)} workloads: {mean:.2f}x. Lost: {lost}.")
+    return " ".join(lines)
+
+
+def _contest(title, ours, peers, works, options):
+    names = [ours, *(peer for peer in options.peers if peer in peers)]
+    results = compete(names, chosen(works, options.only), options)
+    ratios, labels = speedups(results, ours), ["tecomp", *names[1:]]
+    rows = []
+    for work, row in results.items():
+        peer, ratio = ratios.get(work, (None, None))
+        rows.append([work, *(1e3 * row[name]["run"] if name in row else None for name in names), peer, ratio])
+    builds = [[1e3 * row[name]["build"] for row in results.values() if name in row] for name in names]
+    build_rows = [
+        [label, statistics.median(times), max(times)]
+        for label, times in zip(labels, builds, strict=True)
+        if times and label not in ("numpy", "torch")
+    ]
+    if options.out and ratios:
+        importlib.import_module("benchmarks.chart").draw(options.out / f"{title}.svg", ratios)
+    return "\n\n".join([
+        table(["Time (ms)", *labels, "Best peer", "Speed-up"], rows),
+        _summary(results, ours, ratios),
+        table(["Build (ms)", "Median", "Slowest"], build_rows),
+    ])  # fmt: skip
+
+
+def race(options):
+    """22 `te` formulas against seven peers, with build times."""
+    return _contest("race", "tecomp", contestants.PEERS, RACE, options)
+
+
+def wider(options):
+    """Other shapes, layouts, dtypes and kinds of work, as whole-tensor code."""
+    return _contest("wider", "ops", ("numpy", "torch", "jax"), WIDER, options)
+
+
+def ops(options):
+    """Whole-tensor code beside the race's `te` formulas for the same work."""
+    works = chosen(["softmax", "layer-norm", "gelu", "dense-relu", "attention", "conv-3x3"], options.only)
+    rows = []
+    for work, row in compete(contestants.OURS, works, options).items():
+        formula, whole = (1e3 * row[name]["run"] if name in row else None for name in contestants.OURS)
+        rows.append([work, formula, whole, formula and whole and whole / formula])
+    return table(["Time (ms)", "te", "ops", "ops / te"], rows)
