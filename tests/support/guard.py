@@ -7,6 +7,7 @@ import numpy as np
 
 ENDS = ("start", "end")
 LAYOUTS = ("C", "F", "reversed", "stepped", "padded")
+BLANK = 0xA5
 
 _mprotect = ctypes.CDLL(None, use_errno=True).mprotect
 _mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -25,7 +26,7 @@ def layout_strides(shape, layout):
 def guarded_empty(shape, dtype, end="end", strides="C"):
     """An array whose lowest (`end="start"`) or highest byte lies next to an inaccessible page.
 
-    `strides` is one of `LAYOUTS`, or any strides in elements. Every byte around the elements is 0xA5.
+    `strides` is one of `LAYOUTS`, or any strides in elements. Every byte around the elements is `BLANK`.
     """
     dtype, page = np.dtype(dtype), mmap.PAGESIZE
     steps = layout_strides(shape, strides) if isinstance(strides, str) else strides
@@ -34,7 +35,7 @@ def guarded_empty(shape, dtype, end="end", strides="C"):
     span = sum(map(abs, reaches)) + dtype.itemsize if all(shape) else 0
     usable = -(-span // page) * page
     memory = np.frombuffer(mmap.mmap(-1, usable + 2 * page), "uint8")
-    memory[page : page + usable] = 0xA5
+    memory[page : page + usable] = BLANK
     for offset in (0, page + usable):
         if _mprotect(memory.ctypes.data + offset, page, _PROT_NONE):
             raise OSError(ctypes.get_errno(), "mprotect failed")
@@ -48,3 +49,13 @@ def guarded(array, end="end", strides="C"):
     copy = guarded_empty(array.shape, array.dtype, end, strides)
     copy[...] = array
     return copy
+
+
+def is_blank(array):
+    """Whether all the memory of a `guarded_empty`, between its elements too, is as it was made."""
+    return bool((array.base[mmap.PAGESIZE : -mmap.PAGESIZE] == BLANK).all())
+
+
+def blank(array):
+    """Give the elements of a `guarded_empty` their first bytes again."""
+    array.view(f"V{array.itemsize}")[...] = np.void(bytes([BLANK] * array.itemsize))

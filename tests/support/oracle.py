@@ -24,12 +24,16 @@ _DIVISIONS = ("floordiv", "floormod", "truncdiv", "truncmod")
 
 @dataclass
 class Prediction:
-    """What a call must do. It may raise any of `errors`, and must if `refused`."""
+    """What a call must do. It may raise any of `errors`, and must if `refused`.
+
+    A fault that `data_decides` is found inside the kernel, which may have written to the outputs by then.
+    """
 
     outputs: list
     refused: bool
     errors: tuple
     reason: str
+    data_decides: bool
 
     def check(self, call):
         """Run `call`, which returns the outputs, and assert that it does as predicted. Returns its error, if any."""
@@ -100,12 +104,13 @@ class _Run:
         self.variables = variables
         self.tensors, self.spoiled = {}, {}
         self.steps = {}  # how many steps of each scan's state may be read
-        self.faults, self.refused = {}, False
+        self.faults, self.refused, self.data_decides = {}, False, False
         self.ambiguous = False  # rounding decides which elements are read
 
     def fault(self, error, reason, certain=True):
         self.faults.setdefault(error, reason)
         self.refused |= certain
+        self.data_decides |= not certain
 
     def fault_at(self, points, bad, node, errors, reason):
         if bad.any():
@@ -408,6 +413,12 @@ def _pairs(mapping):
     return [(_node(key), value) for key, value in (mapping.items() if isinstance(mapping, dict) else mapping)]
 
 
+def size_value(size, variables):
+    """The number that a size comes to, negative or not."""
+    with np.errstate(all="ignore"):
+        return size if isinstance(size, int) else _Run(dict(_pairs(variables))).scalar(_node(size))
+
+
 def predict(outputs, arrays=(), variables=()):
     """What a kernel for `outputs` must do on `arrays`. A variable that is not given must be some array's size."""
     outputs = [_node(output) for output in (outputs if isinstance(outputs, list | tuple) else [outputs])]
@@ -423,8 +434,10 @@ def predict(outputs, arrays=(), variables=()):
         run.refused |= not run.ambiguous and any(run.spoiled[output].any() for output in outputs)
     except _Refusal:
         run.faults.setdefault(BoundsError, "perhaps a bad access in what was not evaluated")
+    if run.ambiguous:
+        run.fault(BoundsError, "perhaps a bad access that rounding decides", certain=False)
     reason = "; ".join(f"{text} ({error.__name__})" for error, text in run.faults.items())
-    return Prediction(results, run.refused, tuple(run.faults), reason)
+    return Prediction(results, run.refused, tuple(run.faults), reason, run.data_decides)
 
 
 def evaluate(outputs, arrays=(), variables=()):

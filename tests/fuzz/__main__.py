@@ -1,0 +1,69 @@
+"""Check random programs against the oracle: python -m tests.fuzz [programs | schedules] --start 0 --count 20000.
+
+Each seed runs in a process of its own. For each cause of failure, the shortest program is printed as a script.
+"""
+
+import argparse
+import collections
+import os
+import sys
+
+from tecomp.lowering import pipeline
+from tests.fuzz.directives import random_schedule
+from tests.fuzz.programs import random_program
+from tests.fuzz.running import run, run_all
+from tests.fuzz.shrinking import shrink
+
+GENERATORS = {"programs": random_program, "schedules": random_schedule}
+# Run once before the first fork, so that every child finds the shared native code compiled.
+WARM_UP = """\
+import numpy as np, tecomp
+tecomp.jit(lambda x: np.exp(x))(np.ones(1 << 20, "float32"))
+"""
+
+
+def report(title, groups, seconds):
+    for cause, members in sorted(groups.items(), key=lambda group: -len(group[1])):
+        seed, outcome = min(members, key=lambda member: len(member[1].source) or sys.maxsize)
+        print(f"\n### {title} {len(members)} times, {cause}\n# seeds {sorted(seed for seed, _ in members)[:20]}")
+        outcome = shrink(outcome, seconds) if seconds and outcome.source else outcome
+        print(f"# seed {seed}:\n{outcome.source}\n{outcome.details}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
+    parser.add_argument("kind", nargs="?", choices=GENERATORS, default="programs")
+    parser.add_argument("--start", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--seeds", type=int, nargs="+", help="these seeds, in place of a range")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument(
+        "--shrink", type=float, default=0, metavar="SECONDS", help="time to shrink each cause's program"
+    )
+    parser.add_argument("--show", action="store_true", help="print the programs, and run nothing")
+    parser.add_argument("--illegal", action="store_true", help="also print the schedules that were refused")
+    options = parser.parse_args()
+    generate, seeds = GENERATORS[options.kind], options.seeds or range(options.start, options.start + options.count)
+    if options.show:
+        print("\n".join(f"# seed {seed}\n{generate(seed)}" for seed in seeds))
+        return 0
+    os.environ["TECOMP_CACHE"], pipeline.VERIFY = "0", True
+    run(WARM_UP)
+    totals, groups = collections.Counter(), {"failed": {}, "illegal": {}}
+    for seed, outcome in run_all(generate, seeds, options.jobs):
+        totals.update({outcome.verdict: 1, "results": outcome.results, "refusals": outcome.refusals})
+        if outcome.verdict in groups:
+            groups[outcome.verdict].setdefault(outcome.cause, []).append((seed, outcome))
+        if outcome.verdict == "failed":
+            print(f"seed {seed}: {outcome.cause}", flush=True)
+    report("failed", groups["failed"], options.shrink)
+    report("refused", groups["illegal"] if options.illegal else {}, 0)
+    print(
+        f"{len(seeds)} {options.kind}: {totals['right']} right, {totals['illegal']} illegal, "
+        f"{totals['failed']} failed; calls: {totals['results']} right results, {totals['refusals']} right refusals"
+    )
+    return 1 if totals["failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

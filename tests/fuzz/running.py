@@ -1,0 +1,85 @@
+"""Run programs in child processes, so that a crash or a hang is one more result."""
+
+import faulthandler
+import multiprocessing
+import re
+import signal
+import traceback
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import NamedTuple
+
+from tecomp import ScheduleError
+
+SECONDS = 120  # for one program, after which it counts as a hang
+
+
+class Outcome(NamedTuple):
+    """`verdict` is "right", "illegal" (a ScheduleError) or "failed". Failures with one `cause` are likely one fault."""
+
+    verdict: str
+    cause: str = ""
+    details: str = ""
+    source: str = ""
+    refusals: int = 0  # calls that were rightly refused
+    results: int = 0  # calls that gave the right result
+
+
+def _cause(error):
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    words = re.sub(r"\(.*|\[.*|\b\w*\d\w*", "", str(error).partition("\n")[0].partition(": at ")[0]).split()
+    if isinstance(error, AssertionError) and "but got" in str(error):
+        words = ["unexpected", str(error).partition("but got ")[2].partition("(")[0]]
+    return f"{type(error).__name__} in {Path(frame.filename).stem}.{frame.name}: {' '.join(words[:6])}"
+
+
+def run(source):
+    names, answers = {}, []
+    checks = re.sub(r"^(trial\.check\(.*)$", r"record(\1)", source, flags=re.MULTILINE)
+    try:
+        exec(compile(checks, "<program>", "exec"), names | {"record": answers.append})
+    except ScheduleError as error:
+        return Outcome("illegal", _cause(error), str(error), source)
+    except Exception as error:
+        return Outcome("failed", _cause(error), "".join(traceback.format_exception(error, limit=-4)), source)
+    return Outcome("right", source=source, refusals=len(answers) - answers.count(None), results=answers.count(None))
+
+
+def _child(make_source, argument, pipe):
+    faulthandler.disable()
+    signal.alarm(SECONDS)
+    source = make_source(argument)
+    pipe.send(Outcome("failed", source=source))
+    pipe.send(run(source))
+
+
+def _finish(process, outcome):
+    process.join()
+    if process.exitcode == 0:
+        return outcome
+    cause = f"exit status {process.exitcode}" if process.exitcode > 0 else signal.Signals(-process.exitcode).name
+    return Outcome("failed", cause, f"the process ended with {cause}\n", outcome.source)
+
+
+def run_all(make_source, arguments, jobs=1):
+    """Yield each argument with the outcome of `make_source(argument)`, as they finish."""
+    context, pending, running = multiprocessing.get_context("fork"), list(arguments)[::-1], {}
+    while pending or running:
+        while pending and len(running) < jobs:
+            (reader, writer), argument = context.Pipe(duplex=False), pending.pop()
+            process = context.Process(target=_child, args=(make_source, argument, writer))
+            process.start()
+            writer.close()
+            running[reader] = [argument, process, Outcome("failed")]
+        for reader in wait(list(running)):
+            try:
+                running[reader][2] = reader.recv()
+            except EOFError:
+                argument, process, outcome = running.pop(reader)
+                reader.close()
+                yield argument, _finish(process, outcome)
+
+
+def run_apart(source):
+    ((_, outcome),) = run_all(str, [source])
+    return outcome
