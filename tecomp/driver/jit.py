@@ -14,7 +14,8 @@ from typing import Any, overload
 
 import numpy as np
 
-from tecomp.driver.jit_trace import PLURAL, ArrayKind, Symbols, Trace
+from tecomp.driver.jit_symbols import PLURAL, ArrayKind, Symbols
+from tecomp.driver.jit_trace import Trace
 from tecomp.driver.jit_trees import flatten, leaf_paths, map_leaves, unflatten
 from tecomp.errors import ArgumentError, DefinitionError, public
 from tecomp.lang.expr import Expr, describe
@@ -85,7 +86,7 @@ class JitFunction:
                 kinds.append(ArrayKind(dtype, tuple([size if size < PLURAL else PLURAL for size in array.shape])))
                 values.append(array)
             elif isinstance(leaf, int | float | complex):
-                kind = int if isinstance(leaf, int) else float if isinstance(leaf, float) else complex
+                kind: type = int if isinstance(leaf, int) else float if isinstance(leaf, float) else complex
                 kinds.append(kind)
                 values.append(np.array(leaf) if kind is complex else kind(leaf))
             else:

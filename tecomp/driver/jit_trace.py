@@ -1,68 +1,22 @@
-"""One signature of a `jit` function: its arguments as symbols, its results as a graph, and the kernel for them."""
+"""One signature of a `jit` function: its results as a graph, and the kernel for them."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from tecomp.driver.build import build
+from tecomp.driver.jit_symbols import Symbols
 from tecomp.driver.jit_trees import flatten, leaf_paths, unflatten
-from tecomp.errors import ArgumentError, DefinitionError
-from tecomp.ir import dtypes, graph, make
-from tecomp.ir.expr import Var
+from tecomp.errors import DefinitionError
+from tecomp.ir import graph
 from tecomp.lang import te
-from tecomp.lang.expr import Expr, describe, wrap
+from tecomp.lang.expr import describe
 from tecomp.lang.tensor import Tensor
 from tecomp.lang.tensor import wrap as wrap_tensor
 from tecomp.ops.operands import as_tensor, is_array, is_scalar
 from tecomp.ops.shapes import copy
-from tecomp.ops.sizes import NUMBER_ARGUMENTS, PLURAL_SIZES
-
-PLURAL = 2  # stands for every size but 0 and 1
-
-
-class ArrayKind(NamedTuple):
-    """What a trace may assume of an array."""
-
-    dtype: np.dtype[Any]
-    sizes: tuple[int, ...]
-
-
-class Symbols:
-    """Makes the symbol for each run-time argument, and remembers the kernel's inputs."""
-
-    def __init__(self) -> None:
-        self.inputs: list[Tensor | Expr] = []
-        self.requirements: list[graph.Requirement] = []
-
-    def add(self, name: str, kind: Hashable) -> Tensor | Expr:
-        """`kind` is an `ArrayKind`, `int`, `float` or `complex`."""
-        symbol: Tensor | Expr
-        if isinstance(kind, ArrayKind):
-            if kind.dtype.name not in dtypes.ALL:
-                raise ArgumentError(f"{name} has dtype {kind.dtype}, but tecomp has only {', '.join(dtypes.ALL)}")
-            shape = [self._size(f"{name}.shape[{axis}]", size) for axis, size in enumerate(kind.sizes)]
-            symbol = te.placeholder(shape, kind.dtype.name, name=name)
-        elif kind is complex:  # variables are real, so it travels as an array of rank 0
-            self.inputs.append(holder := te.placeholder((), "complex128", name=name))
-            return wrap(holder().node, weak=True)
-        else:
-            variable = Var(name, "int64" if kind is int else "float64")
-            NUMBER_ARGUMENTS.add(variable)
-            symbol = wrap(variable)
-        self.inputs.append(symbol)
-        return symbol
-
-    def _size(self, name: str, size: int) -> int | Expr:
-        if size < PLURAL:
-            return size
-        variable = Var(name, nonnegative=True)
-        PLURAL_SIZES.add(variable)
-        self.requirements.append(graph.Requirement(make.le(PLURAL, variable), "a size of 0 or 1 has its own trace"))
-        return wrap(variable)
 
 
 class Trace:

@@ -125,5 +125,6 @@ def _real_count(needs: Needs, start: Any, stop: Any, step: Any) -> Size:
     start, stop, step = [x.astype("float64") if isinstance(x, Expr) else float(x) for x in (start, stop, step)]
     needs.that(step != 0, "the step is 0")
     steps = (stop - start) / step
-    needs.that(abs(steps) < 2.0**62, "the length is not finite")
-    return te.maximum(te.ceil(steps).astype("int64"), 0) if isinstance(steps, Expr) else max(int(-(-steps // 1)), 0)
+    finite = abs(steps) < 2.0**62
+    needs.that(finite, "the length is not finite")
+    return simplified(te.if_then_else(finite, te.maximum(te.ceil(steps).astype("int64"), 0), 0))

@@ -10,9 +10,13 @@ from tecomp.ir import dtypes
 from tecomp.lang import te
 from tecomp.lang.arithmetic import NUMPY_NAMES
 from tecomp.lang.expr import call
+from tecomp.lang.promotion import promote, rank
 from tecomp.lang.tensor import Tensor
 from tecomp.ops.operands import as_integer, as_tensor, element, is_scalar, stage, strong
 from tecomp.ops.sizes import Needs
+
+# Functions that `te` gives in their operand's dtype, but for which NumPy has no loop of a lower kind than these.
+_NARROWEST_LOOPS = {"conjugate": "int8", "fabs": "float16", "rint": "float16"}
 
 
 def mapped(name: str, function: Callable[..., Any], *operands: Any) -> Tensor:
@@ -32,6 +36,14 @@ def elementwise(op: str, *operands: Any) -> Tensor:
     return mapped(op, lambda *values: call(op, *values), *operands)
 
 
+def ufunc(name: str, *operands: Any) -> Tensor:
+    """The scalar function that NumPy calls `name`."""
+    if name in _NARROWEST_LOOPS:
+        x, least = as_tensor(operands[0]), _NARROWEST_LOOPS[name]
+        operands = (astype(x, promote(x.dtype, least)) if rank(x.dtype) < rank(least) else x,)
+    return elementwise(NUMPY_NAMES.get(name, name), *operands)
+
+
 def _publish(function: Callable[..., Tensor], name: str, meaning: str, example: str) -> None:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"{meaning or f'`np.{name}`'}, element by element.\n\n>>> ops.{name}({example}).shape\n(2, 3)\n"
@@ -39,7 +51,7 @@ def _publish(function: Callable[..., Tensor], name: str, meaning: str, example: 
 
 def _unary(name: str, meaning: str = "") -> Callable[[Any], Tensor]:
     def function(x: Any) -> Tensor:
-        return elementwise(NUMPY_NAMES.get(name, name), x)
+        return ufunc(name, x)
 
     _publish(function, name, meaning, 'te.placeholder((2, 3), "int32")')
     return public(function)
@@ -47,7 +59,7 @@ def _unary(name: str, meaning: str = "") -> Callable[[Any], Tensor]:
 
 def _binary(name: str) -> Callable[[Any, Any], Tensor]:
     def function(x1: Any, x2: Any) -> Tensor:
-        return elementwise(NUMPY_NAMES[name], x1, x2)
+        return ufunc(name, x1, x2)
 
     _publish(function, name, "", 'te.placeholder((2, 1), "int32"), te.placeholder((3,), "int32")')
     return public(function)
@@ -83,8 +95,10 @@ def round(a: Any, decimals: int = 0) -> Tensor:
     'float32'
     """
     x, digits = as_tensor(a), as_integer(decimals, "round: decimals")
+    if dtypes.is_complex(x.dtype):
+        return elementwise("complex", round(real(x), digits), round(imag(x), digits))
     if digits == 0 or (digits > 0 and dtypes.kind(x.dtype) in "biu"):
-        return elementwise("round", x)
+        return x if dtypes.is_integer(x.dtype) else ufunc("rint", x)
     scale = te.power(10.0, digits if digits > 0 else -digits)
 
     def rounded(value: Any) -> Any:

@@ -78,7 +78,7 @@ def _array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **opt
             raise DefinitionError(f"np.{name} on tensors does not take {option}={hint}")
     if name == "matmul":
         return products.matmul(*inputs)
-    return elementwise.elementwise(NUMPY_NAMES[name], *inputs)
+    return elementwise.ufunc(name, *inputs)
 
 
 def _array_function(self: Tensor, function: Any, types: Any, args: Any, options: dict[str, Any]) -> Any:

@@ -8,9 +8,21 @@ from typing import Any
 
 from tecomp.errors import ShapeError, public
 from tecomp.lang import te
+from tecomp.lang.expr import Expr
 from tecomp.lang.tensor import Tensor
 from tecomp.ops.operands import as_axes, as_axis, as_tensor, element, listed, shape_argument, stage
-from tecomp.ops.sizes import Needs, Shape, Size, is_number_argument, product, proved, same, show, simplified
+from tecomp.ops.sizes import (
+    Needs,
+    Shape,
+    Size,
+    at_most_one,
+    is_number_argument,
+    product,
+    proved,
+    same,
+    show,
+    simplified,
+)
 
 
 def copy(a: Any) -> Tensor:
@@ -169,17 +181,20 @@ def expand_dims(a: Any, axis: Any) -> Tensor:
 
 @public
 def squeeze(a: Any, axis: Any = None) -> Tensor:
-    """Remove axes of size 1: by default, all whose size is the constant 1.
+    """Remove axes of size 1: by default, all that cannot be longer. An axis whose size is a variable stays.
 
     >>> ops.squeeze(te.placeholder((1, 3, 1))).shape
     (3,)
     """
     x, needs = as_tensor(a), Needs("squeeze")
-    ones = [place for place, size in enumerate(x.shape) if same(size, 1)]
+    ones = [place for place, size in enumerate(x.shape) if at_most_one(size)]
     removed = as_axes(ones if axis is None else axis, x.ndim, "squeeze")
     for place in removed:
         needs.equal(x.shape[place], 1, f"axis {place} of {x.name} must have size 1")
     kept = [place for place in range(x.ndim) if place not in removed]
+    for place in kept if axis is None else []:
+        if isinstance(size := x.shape[place], Expr) and size.node.args:  # such as a slice's, which NumPy might remove
+            needs.that(size != 1, f"axis {place} of {x.name} has size 1 in this call only; name the axes to remove")
 
     def formula(*i: Any) -> Any:
         return x(*[0 if place in removed else i[kept.index(place)] for place in range(x.ndim)])

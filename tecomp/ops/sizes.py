@@ -62,7 +62,7 @@ def show(shape: Sequence[Size]) -> str:
     return format_shape([index_node(size) for size in shape])
 
 
-def _at_most_one(size: Size) -> bool:
+def at_most_one(size: Size) -> bool:
     """Such as the length of `x[3:4]`, which is 1 unless `x` is too short."""
     if isinstance(size, int):
         return size == 1
@@ -71,7 +71,7 @@ def _at_most_one(size: Size) -> bool:
 
 def stretches(size: Size, target: Size) -> bool:
     """Whether an axis of `size`, broadcast to `target`, repeats its one element."""
-    return not same(size, target) and _at_most_one(size)
+    return not same(size, target) and at_most_one(size)
 
 
 class Needs:
@@ -120,7 +120,7 @@ class Needs:
 
     def broadcast(self, *shapes: Sequence[Size]) -> Shape:
         """NumPy's broadcasting, except that a size which only the call knows to be 1 does not stretch."""
-        result = list(max(shapes, key=len, default=()))
+        result = list(max([(), *shapes], key=len))
         for shape in shapes:
             for axis in range(-len(shape), 0):
                 if not same(result[axis], shape[axis]):

@@ -30,14 +30,14 @@ _FAR = 2**61  # past the end of any array, yet sums of two do not overflow
 
 
 class Span(NamedTuple):
-    """`count` positions, `step` apart. `start` means something only if `count` is not 0."""
+    """`length` positions, `step` apart. `start` means something only if `length` is not 0."""
 
     start: Size
     step: Size
-    count: Size
+    length: Size
 
 
-def count_steps(start: Size, stop: Size, step: Size) -> Size:
+def count_steps(start: Size, stop: Size, step: Size) -> Any:
     """`len(range(start, stop, step))`."""
     if isinstance(step, Expr):
         return te.maximum(-((start - stop) // step), 0)
@@ -56,7 +56,7 @@ def _ends(start: Size | None, stop: Size | None, size: Size, forward: bool) -> t
     """A literal is clamped only on the side where that changes a slice that is not empty."""
     low, high = (0, size) if forward else (-1, size - 1)
 
-    def position(bound: Size | None, is_lower: bool) -> Size:
+    def position(bound: Size | None, is_lower: bool) -> Any:
         if bound is None:
             return low if is_lower else high
         if isinstance(bound, int):
@@ -86,7 +86,7 @@ def _span(key: slice, size: Size, needs: Needs) -> Span:
     return Span(simplified(first, size), step, simplified(count_steps(first, last, step), size))
 
 
-def _position(index: Size, x: Tensor, axis: int, needs: Needs) -> Size:
+def _position(index: Size, x: Tensor, axis: int, needs: Needs) -> Any:
     size = x.shape[axis]
     message = f"index {index} is out of bounds for axis {axis} of {x.name}, whose size is {size}"
     if isinstance(index, int):
@@ -148,7 +148,7 @@ def subscript(x: Tensor, key: Any) -> Tensor:
             for part in [slice(None)] * (x.ndim - used) if item is Ellipsis else [item]:
                 span = _span(part, x.shape[len(sources)], needs)
                 sources.append((span, len(shape)))
-                shape.append(span.count)
+                shape.append(span.length)
         else:
             sources.append((item if isinstance(item, Tensor) else _position(item, x, len(sources), needs), gathered_at))
 

@@ -1,0 +1,24 @@
+import runpy
+
+import numpy as np
+
+from tests.support.pages import ROOT
+
+
+def test_the_example_matches_numpy_on_a_small_random_model(capsys):
+    width, rng = 24, np.random.default_rng(0)
+    config = {"n_embd": width, "n_head": 2, "n_layer": 1, "vocab_size": 50, "layer_norm_epsilon": 1e-5}
+    layers = {
+        "h.0.attn.c_attn": (width, 3 * width),
+        "h.0.attn.c_proj": (width, width),
+        "h.0.mlp.c_fc": (width, 4 * width),
+        "h.0.mlp.c_proj": (4 * width, width),
+        **dict.fromkeys(["h.0.ln_1", "h.0.ln_2", "ln_f"], (width,)),
+    }
+    shapes = {"wte.weight": (50, width), "wpe.weight": (40, width)}
+    for name, shape in layers.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
+    weights = {name: rng.normal(0, 0.5, shape).astype("float32") for name, shape in shapes.items()}
+    runpy.run_path(ROOT / "examples" / "gpt2.py")["compare"](config, weights, [19, 40])
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:]]
+    assert [(row[0], float(row[1]) < 1e-3, row[-1]) for row in rows] == [("19", True, "1"), ("40", True, "1")]
