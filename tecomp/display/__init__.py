@@ -1,0 +1,1 @@
+"""What tensors, programs, kernels and timings show as the value of a notebook cell."""

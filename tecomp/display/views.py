@@ -1,0 +1,82 @@
+"""Each kind of value's views, under the method names that IPython looks for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tecomp.display import equations, latex, stage_graph
+from tecomp.display.markup import block, card, code, escape, faint, folded, grid, highlighted, section, tag
+from tecomp.driver.kernel import Kernel
+from tecomp.driver.kernel_timing import Timing, duration, figure
+from tecomp.driver.loop_program import LoopProgram
+from tecomp.errors import public
+from tecomp.ir import graph
+from tecomp.ir.expr import Var
+from tecomp.ir.printer import format_shape
+from tecomp.lang.tensor import Operation, Tensor
+from tecomp.schedule.handles import Schedule
+
+_SUMMARY_LINES = 12  # of a list in a kernel's card; the others are folded away
+
+
+def _lines(lines: list[str]) -> str:
+    shown, rest = lines[:_SUMMARY_LINES], lines[_SUMMARY_LINES:]
+    more = folded(f"{len(rest)} more lines", block(escape("\n".join(rest)))) if rest else ""
+    return block(escape("\n".join(shown))) + more
+
+
+def _kernel(kernel: Kernel) -> str:
+    contract, plan = kernel._contract, kernel._caller.variants.typical()
+
+    def row(arg: graph.Tensor | Var) -> list[str]:
+        if isinstance(arg, Var):
+            return [faint("scalar"), code(arg.name), code(arg.dtype), ""]
+        role = "output" if arg in contract.outputs else "input" if arg in contract.args else "hidden input"
+        return [faint(role), code(arg.name), code(arg.dtype), code(format_shape(arg.shape))]
+
+    checks = contract.describe()
+    return card(
+        tag("div", tag("b", code(contract.name)) + " " + faint("kernel"), "font-size:15px;margin-bottom:6px"),
+        grid([row(arg) for arg in (*contract.args, *contract.hidden)]),
+        section("Checks", _lines(checks) if checks else faint("None beyond ranks and dtypes.")),
+        section("Plan for large, contiguous arrays", _lines(plan.explanation.rstrip().splitlines())),
+        section("Stages", stage_graph.as_svg(contract.outputs, plan.groups)),
+        folded("Loops", highlighted(plan.loops)),
+    )
+
+
+def _timing(timing: Timing) -> str:
+    repeats = len(timing.results)
+    spread = f"{duration(timing.min)} to {duration(timing.max)} in {repeats} repeats" if repeats > 1 else "1 repeat"
+    columns = [(duration(timing.median), f"median; {spread}")]
+    if timing.flops and timing.gflop_per_s and timing.bytes:
+        columns.append((f"{figure(timing.gflop_per_s)} GFLOP/s", f"{figure(timing.flops / timing.bytes)} FLOP a byte"))
+    columns.append((f"{figure(timing.gb_per_s)} GB/s", "arguments and outputs"))
+    figures = [tag("b", escape(value), "font-size:17px") for value, _ in columns]
+    return card(grid([figures, [faint(note) for _, note in columns]]))
+
+
+def _plain(text: Callable[[Any], str]) -> Callable[[Any, Any, bool], None]:
+    """IPython asks this of the items of a list too, where the short `repr` reads better."""
+    return lambda value, printer, cycle: printer.text(text(value) if len(printer.stack) == 1 else repr(value))
+
+
+_VIEWS: dict[type, dict[str, Callable[..., Any]]] = {
+    Tensor: {
+        "_repr_latex_": lambda tensor: latex.as_latex(tensor.node),
+        "_repr_pretty_": _plain(lambda tensor: equations.as_text(tensor.node)),
+    },
+    Operation: {
+        "_repr_html_": lambda op: stage_graph.as_svg(op.node.outputs),
+        "_repr_pretty_": _plain(lambda op: stage_graph.as_text(op.node.outputs)),
+    },
+    Schedule: {"_repr_html_": lambda schedule: highlighted(str(schedule))},
+    LoopProgram: {"_repr_html_": lambda program: highlighted(str(program)), "_repr_pretty_": _plain(str)},
+    Kernel: {"_repr_html_": _kernel, "_repr_pretty_": _plain(Kernel.explain)},
+    Timing: {"_repr_html_": _timing},
+}
+
+for _kind, _methods in _VIEWS.items():
+    for _name, _method in _methods.items():
+        setattr(_kind, _name, public(_method))
