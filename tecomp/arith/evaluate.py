@@ -1,4 +1,4 @@
-"""The value of a pure expression, in Python numbers."""
+"""The value of a pure expression: in Python numbers, or at many points at once."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ import numpy as np
 from tecomp.ir import dtypes
 from tecomp.ir.expr import Call, Cast, Const, Expr, Select, Var
 from tecomp.ir.make import INTEGER_OPS
+from tecomp.ir.traverse import walk
 
 _NUMPY_NAMES = {
     "sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative", "min": "minimum", "max": "maximum",
     "floordiv": "floor_divide", "floormod": "remainder", "truncmod": "fmod", "round": "rint", "rounded": "positive",
     "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "not": "invert",
-    "shl": "left_shift", "shr": "right_shift",
+    "shl": "left_shift", "shr": "right_shift", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
 }  # fmt: skip
 _NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
@@ -28,6 +29,11 @@ _NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
 
 def evaluate(root: Expr, values: Mapping[Var, Any], wrap: bool = True) -> Any:
     """With `wrap` off, int64 arithmetic is unbounded. Only the chosen branch of a `Select` is evaluated."""
+    return evaluator(values, wrap)(root)
+
+
+def evaluator(values: Mapping[Var, Any], wrap: bool = True) -> Callable[[Expr], Any]:
+    """`evaluate` for several expressions, computing what they share once."""
     done: dict[Expr, Any] = {}
 
     def value(node: Expr) -> Any:
@@ -39,13 +45,48 @@ def evaluate(root: Expr, values: Mapping[Var, Any], wrap: bool = True) -> Any:
             if isinstance(node, Select):
                 done[node] = value(node.args[1 if value(node.args[0]) else 2])
             else:
-                done[node] = _apply(node, [value(arg) for arg in node.args], wrap)
+                done[node] = apply(node, [value(arg) for arg in node.args], wrap)
         return done[node]
 
-    return value(root)
+    return value
 
 
-def _apply(node: Expr, operands: list[Any], wrap: bool) -> Any:
+def evaluate_arrays(root: Expr, values: Mapping[Var, Any]) -> Any:
+    """`evaluate` with wrapping, where some of the values are arrays that broadcast together."""
+    done: dict[Expr, Any] = {}
+    with np.errstate(all="ignore"):
+        for node in walk(root):
+            operands = [done[arg] for arg in node.args]
+            if isinstance(node, Const):
+                result = node.value
+            elif isinstance(node, Var):
+                result = values[node]
+            else:
+                result = np.where(*operands) if isinstance(node, Select) else _apply_arrays(node, operands)
+            done[node] = np.asarray(result, _carrier(node.dtype))
+    return done[root]
+
+
+def _carrier(dtype: str) -> str:
+    return "float32" if dtypes.is_half(dtype) else dtype
+
+
+def _apply_arrays(node: Expr, operands: list[Any]) -> Any:
+    integers = dtypes.kind(node.args[0].dtype) in "biu"
+    match node:
+        case Cast() if integers and not dtypes.is_half(node.dtype):
+            return operands[0].astype(node.dtype)
+        case Call("add_overflows" | "sub_overflows" | "mul_overflows" as op):
+            function = INTEGER_OPS[op.removesuffix("_overflows")]
+            rough = function(*[operand.astype("float64") for operand in operands])
+            return abs(rough - function(*operands)) > dtypes.integer_range(node.args[0].dtype)[1]
+        case Call(op) if op not in (*_NOT_IN_NUMPY, "truncdiv", "power"):
+            return getattr(np, _NUMPY_NAMES.get(op, op))(*operands)
+    return np.frompyfunc(lambda *numbers: apply(node, list(numbers)), len(operands), 1)(*operands)
+
+
+def apply(node: Expr, operands: list[Any], wrap: bool = True) -> Any:
+    """The value of a `Call` or a `Cast`, given those of its operands."""
     source = node.args[0].dtype
     if isinstance(node, Cast):
         return _cast(operands[0], source, node.dtype)

@@ -6,13 +6,14 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Self
 
+from tecomp.arith.conditions import DIVISIONS, is_index_operation
 from tecomp.arith.knowledge import Knowledge
 from tecomp.arith.polynomial import Poly, apply_ring, is_ring_operation
 from tecomp.ir import make
 from tecomp.ir.expr import Call, Checked, Expr, Select, Var
 from tecomp.ir.traverse import substitute, walk
 
-_DIVISIONS = ("floordiv", "floormod", "truncdiv", "truncmod")
+_BOUND_STEPS = 400  # for one bound: each min, max or select doubles the cases
 
 
 class Facts(Knowledge):
@@ -32,11 +33,14 @@ class Facts(Knowledge):
         new.aliases = dict(self.aliases)
         for var, value in aliases.items():
             value = substitute(value, new.aliases)
-            new.aliases = {old: substitute(meaning, {var: value}) for old, meaning in new.aliases.items()}
+            for old in [old for old, meaning in new.aliases.items() if var in meaning.free]:
+                new.aliases[old] = substitute(new.aliases[old], {var: value})
             new.aliases[var] = value
-        for gap in self._assumed:
-            if not gap.free.isdisjoint(aliases):
+        known = [value - floor for value, floor in self._floors.items()]
+        for gap in (*known, *[Poly.atom(var) for var in aliases if var.nonnegative]):
+            if gap.fits and not gap.free.isdisjoint(aliases):
                 new._learn(Poly.of(substitute(gap.to_expr(), new.aliases)))
+        new._forget()
         return new
 
     def simplify(self, value: Expr | Poly) -> Expr:
@@ -47,17 +51,26 @@ class Facts(Knowledge):
         """The simplest polynomial found for an int64 expression."""
         done = self._normal
         if value not in done:
-            for node in walk(value, enter=lambda node: node not in done and _is_arithmetic(node)):
+            for node in walk(value, enter=self._needs_operands):
                 if node not in done:
                     done[node] = self._reduce(node)
         return done[value]
+
+    def _needs_operands(self, node: Expr) -> bool:
+        if node in self._normal or not isinstance(node, Call) or not is_index_operation(node):
+            return False
+        # A polynomial in plain variables is already as simple as it gets, and the node remembers it.
+        if all(isinstance(atom, Var) and atom not in self.aliases for atom in Poly.of(node).atoms()):
+            self._normal[node] = Poly.of(node)
+            return False
+        return True
 
     def _reduce(self, node: Expr) -> Poly:
         if isinstance(node, Var) and node in self.aliases:
             return self.normal(self.aliases[node])
         if isinstance(node, Select):
             return Poly.of(make.select(node.args[0], self.simplify(node.args[1]), self.simplify(node.args[2])))
-        if not isinstance(node, Call) or not _is_arithmetic(node):
+        if not isinstance(node, Call) or not is_index_operation(node):
             return Poly.of(node)
         operands = [self._normal[arg] for arg in node.args]
         a, b = operands[0], operands[-1]
@@ -67,13 +80,29 @@ class Facts(Knowledge):
             result = result and self._recombine(result)
         elif node.op in ("min", "max"):
             result = self._extreme(node.op, a, b)
-        elif node.op.startswith("trunc") and not (self.nonnegative(a) and self.nonnegative(b)):
-            result = None
+        elif node.op in DIVISIONS:
+            floors = node.op.startswith("floor") or (self.nonnegative(a) and self.nonnegative(b))
+            result = self._divide(a, b)[node.op.endswith("mod")] if floors else None
+        elif node.op == "abs":
+            result = next((side for side in (a, -a) if self.nonnegative(side)), None)
         else:
-            result = self._divide(a, b)[node.op.endswith("mod")]
+            result = self._bitwise(node.op, a, b)
         if result is None or not result.fits:
             return Poly.atom(node.with_args([operand.to_expr() for operand in operands]))
         return result
+
+    def _bitwise(self, op: str, a: Poly, b: Poly) -> Poly | None:
+        """Shifts and masks are products, quotients and remainders."""
+        if op == "and" and a.constant is not None:
+            a, b = b, a
+        number = b.constant
+        if number is None or number < 0:
+            return None
+        if op in ("shl", "shr") and number < 63:
+            return a * 2**number if op == "shl" else self._divide(a, Poly.of(2**number))[0]
+        if op == "and" and number < 2**62 and number & (number + 1) == 0:
+            return self._divide(a, b + 1)[1]
+        return None
 
     def _extreme(self, op: str, a: Poly, b: Poly) -> Poly:
         for low, high in ((a, b), (b, a)):
@@ -100,6 +129,8 @@ class Facts(Knowledge):
             quotient, rest = quotient + whole, rest - whole * constant
         if rest.constant is not None and (constant is not None or not rest.terms):
             return quotient, rest
+        if not rest.fits:
+            quotient, rest = Poly.of(0), value
         if not self.nonnegative(divisor):
             return quotient + _opaque("floordiv", rest, divisor), _opaque("floormod", rest, divisor)
         for carry in (0, 1) if constant is not None else (0,):
@@ -112,19 +143,21 @@ class Facts(Knowledge):
             if high.terms and not left.terms and self.nonnegative(low) and self.nonnegative(factor - low - 1):
                 inner_quotient, inner_rest = self._divide(high, smaller)
                 return quotient + inner_quotient, inner_rest * factor + low
-        return quotient + self._quotient(rest, divisor), _opaque("floormod", _without_modulo(rest, divisor), divisor)
+        # A product of divisors that are not constants could overflow.
+        merged = self._merged(rest, divisor) if constant is not None else None
+        if merged is None or merged[1].constant is None:
+            merged = rest, divisor
+        return quotient + _opaque("floordiv", *merged), _opaque("floormod", _without_modulo(rest, divisor), divisor)
 
-    def _quotient(self, value: Poly, divisor: Poly) -> Poly:
+    def _merged(self, value: Poly, divisor: Poly) -> tuple[Poly, Poly] | None:
         """(x // a + y) // d is (x + y * a) // (a * d), for positive a and d."""
         for monomial, coefficient in value.terms.items():
             match monomial:
                 case (Call("floordiv", (x, a)) as atom,) if coefficient == 1 and self.nonnegative(Poly.of(a)):
                     numerator, denominator = (value - atom) * a + x, divisor * a
-                    # A product of divisors that could overflow is kept only for the sake of reshapes, where it
-                    # counts elements.
-                    if numerator.fits and denominator.fits and (len(value.terms) == 1 or Poly.of(a).constant):
-                        return _opaque("floordiv", numerator, denominator)
-        return _opaque("floordiv", value, divisor)
+                    if numerator.fits and denominator.fits:
+                        return numerator, denominator
+        return None
 
     def _recombine(self, value: Poly) -> Poly:
         """(x // d) * d + x % d is x."""
@@ -132,75 +165,95 @@ class Facts(Knowledge):
             if isinstance(atom, Call) and atom.op == "floormod":
                 numerator, divisor = map(Poly.of, atom.args)
                 coefficient, rest = value.factor_out(atom)
-                if not any(isinstance(other, Call) and other.op in _DIVISIONS for other in rest.atoms()):
+                if not any(isinstance(other, Call) and other.op in DIVISIONS for other in rest.atoms()):
                     continue
-                multiple = coefficient * divisor * self._divide(numerator, divisor)[0]
-                if multiple.terms and all(rest.terms.get(key) == c for key, c in multiple.terms.items()):
-                    return self._recombine(rest - multiple + coefficient * numerator)
+                merged = self._merged(numerator, divisor) if self.nonnegative(divisor) else None
+                for division in filter(None, ((numerator, divisor), merged)):
+                    multiple = coefficient * divisor * self._divide(*division)[0]
+                    if multiple.terms and all(rest.terms.get(key) == c for key, c in multiple.terms.items()):
+                        return self._recombine(rest - multiple + coefficient * numerator)
         return value
 
     def bounds(self, value: Expr, variables: Collection[Var]) -> tuple[Expr | None, Expr | None]:
         """Inclusive bounds in which `variables` and memory play no part, or None where none is found."""
         return self.bound(value, variables, upper=False), self.bound(value, variables, upper=True)
 
-    def bound(self, value: Expr, variables: Collection[Var], upper: bool) -> Expr | None:
-        found = self._bound(self.normal(value), frozenset(variables), upper)
-        return None if found is None or not found.fits else self.simplify(found)
+    def bound(self, value: Expr | Poly, variables: Collection[Var], upper: bool) -> Expr | None:
+        poly = value if isinstance(value, Poly) else self.normal(value)
+        found = _Bounder(self, frozenset(variables)).bound(poly, upper)
+        return None if found is None else self.simplify(found)
 
     def greatest(self, value: Expr) -> int | None:
         """A constant upper bound."""
-        found = self.bound(value, value.free.union(*[low.free | high.free for low, high in self.ranges.values()]), True)
+        variables = self.normal(value).free.union(*[low.free | high.free for low, high in self.ranges.values()])
+        found = self.bound(value, variables, True)
         return None if found is None else make.constant(found)
 
-    def _bound(self, value: Poly, variables: frozenset[Var], upper: bool) -> Poly | None:
-        varying = [atom for atom in value.atoms() if not atom.pure or not atom.free.isdisjoint(variables)]
+
+class _Bounder:
+    """Puts bounds in place of the atoms that hold `variables` or touch memory, the innermost first."""
+
+    def __init__(self, facts: Facts, variables: frozenset[Var]) -> None:
+        self.facts, self.variables, self.steps = facts, variables, _BOUND_STEPS
+
+    def _varies(self, node: Expr) -> bool:
+        return not node.pure or not node.free.isdisjoint(self.variables)
+
+    def bound(self, value: Poly, upper: bool) -> Poly | None:
+        facts, varying = self.facts, [atom for atom in value.atoms() if self._varies(atom)]
         if not varying:
-            return value
-        atom = self.innermost(varying)
+            return value if value.fits else None
+        self.steps -= 1
+        if self.steps < 0:
+            return None
+        atom = facts.innermost(varying)
         coefficient, rest = value.factor_out(atom)
 
         def at(point: Poly | Expr | None) -> Poly | None:
-            return None if point is None else self._bound(coefficient * point + rest, variables, upper)
+            return None if point is None else self.bound(coefficient * point + rest, upper)
 
-        rising = self.nonnegative(coefficient)
-        monotone = rising or self.nonnegative(-coefficient)
+        rising = facts.nonnegative(coefficient)
+        monotone = rising or facts.nonnegative(-coefficient)
         match atom:
             case Select():
-                return self._either(at(self.normal(atom.args[1])), at(self.normal(atom.args[2])), upper, True)
+                return self._either(at(facts.normal(atom.args[1])), at(facts.normal(atom.args[2])), upper)
             case Call("min" | "max" as op, (a, b)):
                 return self._either(at(a), at(b), upper, not monotone or (op == "max") == (rising == upper))
+            case Call("abs", (a,)) if not monotone or rising == upper:
+                return self._either(at(a), at(-Poly.of(a)), upper)
         if monotone:
-            return at(self._atom_bound(atom, variables, rising == upper))
+            return at(self._atom_bound(atom, rising == upper))
         if atom in coefficient.atoms():
             return None
-        ends = [at(self._atom_bound(atom, variables, side)) for side in (False, True)]
-        return self._either(ends[0], ends[1], upper, True)
+        return self._either(at(self._atom_bound(atom, False)), at(self._atom_bound(atom, True)), upper)
 
-    def _either(self, a: Poly | None, b: Poly | None, upper: bool, both: bool) -> Poly | None:
+    def _either(self, a: Poly | None, b: Poly | None, upper: bool, both: bool = True) -> Poly | None:
         """The looser of two bounds if `both` must hold, else the tighter."""
         if a is None or b is None:
             return None if both else a or b
-        return self._extreme("max" if upper == both else "min", a, b)
+        return self.facts._extreme("max" if upper == both else "min", a, b)
 
-    def _atom_bound(self, atom: Expr, variables: frozenset[Var], upper: bool) -> Poly | None:
+    def _atom_bound(self, atom: Expr, upper: bool) -> Poly | None:
+        facts = self.facts
         match atom:
-            case Var() if atom in self.ranges:
-                return self.ranges[atom][upper]
-            case Var():
-                return Poly.of(0) if not upper and self.nonnegative(Poly.of(atom)) else None
-            case Call("floordiv" | "floormod" as op, (a, b)) if self.nonnegative(divisor := Poly.of(b)):
-                if op == "floormod":
+            case Var() if atom in facts.ranges:
+                return facts.ranges[atom][upper]
+            case Call("floormod", (_, b)):
+                if facts.nonnegative(divisor := Poly.of(b)):
                     return divisor - 1 if upper else Poly.of(0)
-                if b.pure and b.free.isdisjoint(variables):
-                    numerator = self._bound(Poly.of(a), variables, upper)
-                    return numerator and self._divide(numerator, divisor)[0]
+                end = divisor - 1 if upper else divisor + 1
+                return self._either(end, Poly.of(0), upper) if end.fits else None
+            case Call("floordiv", (a, b)) if not self._varies(b):
+                rising = facts.nonnegative(divisor := Poly.of(b))
+                ends = [self.bound(Poly.of(a), side) for side in ((upper,) if rising else (False, True))]
+                quotients = [end and facts._divide(end, divisor)[0] for end in ends]
+                quotients = [quotient if quotient and quotient.fits else None for quotient in quotients]
+                return self._either(quotients[0], quotients[-1], upper)
+            case Call("floordiv", (a, b)) if facts.nonnegative(Poly.of(a)) and facts.nonnegative(Poly.of(b)):
+                return Poly.of(a if upper else 0)
             case Checked():
-                return self._bound(Poly.of(atom.args[0]), variables, upper)
-        return None
-
-
-def _is_arithmetic(node: Expr) -> bool:
-    return is_ring_operation(node) or (isinstance(node, Call) and node.op in ("min", "max", *_DIVISIONS))
+                return self.bound(facts.normal(atom.args[0]), upper)
+        return Poly.of(0) if not upper and facts.nonnegative(Poly.of(atom)) else None
 
 
 def _opaque(op: str, value: Poly, divisor: Poly) -> Poly:
@@ -213,7 +266,7 @@ def _factors(value: Poly, divisor: Poly) -> list[Poly]:
         return []
     ((monomial, scale),) = divisor.terms.items()
     numbers = {math.gcd(c, scale) for key, c in value.terms.items() if key} - {1}
-    atoms = [Poly.atom(atom) for atom in monomial if isinstance(atom, Var) and atom.nonnegative]
+    atoms = [Poly.atom(atom) for atom in monomial if any(atom in key for key in value.terms)]
     return [factor for factor in (*map(Poly.of, sorted(numbers, reverse=True)), *atoms) if factor != divisor]
 
 

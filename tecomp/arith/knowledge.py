@@ -1,7 +1,8 @@
 """What is known about integer variables at one place in a program, and a prover that uses it.
 
 The prover shows `polynomial >= 0` by putting bounds in place of atoms, from the innermost variable outwards. It
-is sound on unbounded integers, given that no divisor is zero, and it may fail to find a proof.
+is sound on unbounded integers, given that no divisor is zero, and it may fail to find a proof. A condition may
+divide by zero, so a comparison counts only once its divisors are proved not to be.
 """
 
 from __future__ import annotations
@@ -10,9 +11,10 @@ import copy
 from collections.abc import Iterator
 from typing import Any, Self
 
+from tecomp.arith.conditions import conjuncts, index_divisors, junction
 from tecomp.arith.polynomial import Poly, rank
 from tecomp.ir import dtypes
-from tecomp.ir.expr import FALSE, TRUE, Call, Cast, Const, Expr, Select, Var
+from tecomp.ir.expr import Call, Cast, Const, Expr, Select, Var
 
 _STEPS = 120  # for one query: more finds rarer proofs, and slows every query that has none
 
@@ -25,7 +27,8 @@ class Knowledge:
         self._levels: dict[Var, int] = {}
         self._lows: dict[Expr, tuple[Poly, ...]] = {}
         self._highs: dict[Expr, tuple[Poly, ...]] = {}
-        self._assumed: tuple[Poly, ...] = ()  # each is >= 0
+        self._floors: dict[Poly, int] = {}  # the least value of polynomials that have no constant term
+        self._nonzero: frozenset[Poly] = frozenset()
         self._forget()
 
     def _forget(self) -> None:
@@ -33,7 +36,7 @@ class Knowledge:
 
     def _fork(self) -> Self:
         new = copy.copy(self)
-        new._lows, new._highs = self._lows.copy(), self._highs.copy()
+        new._lows, new._highs, new._floors = self._lows.copy(), self._highs.copy(), self._floors.copy()
         new._forget()
         return new
 
@@ -52,60 +55,70 @@ class Knowledge:
 
     def assuming(self, condition: Expr, truth: bool = True) -> Self:
         new = self._fork()
-        for gap in self._consequences(condition, truth):
-            new._learn(gap)
+        for part, value in conjuncts(condition, truth):
+            if (comparison := new._comparison(part, value)) and comparison[1].constant is None:
+                for gap in new._gaps(*comparison):
+                    new._learn(gap)
+                if comparison[0] == "ne":
+                    new._nonzero |= {comparison[1], -comparison[1]}
+                new._forget()
         return new
 
-    def _consequences(self, condition: Expr, truth: bool) -> Iterator[Poly]:
-        if isinstance(condition, Call) and condition.op == "not":
-            yield from self._consequences(condition.args[0], not truth)
-        elif (joined := junction(condition)) and joined[0] == truth:
-            for part in joined[1]:
-                yield from self._consequences(part, truth)
-        elif comparison := self._comparison(condition, truth):
-            op, gap = comparison
-            if op == "ne":
-                yield from (side - 1 for side in (gap, -gap) if self.nonnegative(side))
-            else:
-                yield from (gap, -gap) if op == "eq" else (gap,)
+    def gaps(self, condition: Expr) -> list[Poly]:
+        """Polynomials that are not negative wherever the condition holds."""
+        comparisons = [self._comparison(part, truth) for part, truth in conjuncts(condition)]
+        return [gap for comparison in comparisons if comparison for gap in self._gaps(*comparison)]
+
+    def _gaps(self, op: str, gap: Poly) -> list[Poly]:
+        if op == "ne":
+            return [side - 1 for side in (gap, -gap) if self.nonnegative(side)]
+        return [gap, -gap] if op == "eq" else [gap]
 
     def _comparison(self, condition: Expr, truth: bool) -> tuple[str, Poly] | None:
         """The condition, or its negation, as `gap >= 0` ("ge"), `gap == 0` ("eq") or `gap != 0` ("ne")."""
-        match condition:
-            case Call("lt" | "le" | "eq" | "ne" as op, (a, b)) if a.dtype == dtypes.INDEX:
-                gap = self.normal(b) - self.normal(a)
-                if op in ("eq", "ne"):
-                    return "eq" if (op == "eq") == truth else "ne", gap
-                gap = gap - 1 if op == "lt" else gap
-                return "ge", gap if truth else -gap - 1
-        return None
+        divisors = index_divisors(condition)
+        if divisors is None or not all(self.nonzero(self.normal(divisor)) for divisor in divisors):
+            return None
+        assert isinstance(condition, Call)
+        gap = self.normal(condition.args[1]) - self.normal(condition.args[0])
+        if condition.op in ("eq", "ne"):
+            return "eq" if (condition.op == "eq") == truth else "ne", gap
+        gap = gap - 1 if condition.op == "lt" else gap
+        return "ge", gap if truth else -gap - 1
 
     def _learn(self, gap: Poly) -> None:
-        if gap.constant is not None or gap in self._assumed:
+        if gap.constant is not None or self._evident(gap):
             return
-        self._assumed += (gap,)
+        if gap in self._nonzero:
+            gap -= 1
+        self._floors[gap.varying] = -gap.terms.get((), 0)
         atom = self.innermost(gap.atoms())
         coefficient, rest = gap.factor_out(atom)
         scale, offset = coefficient.constant, rest.constant
         if scale is not None and (abs(scale) == 1 or offset is not None):
             bound = rest if offset is None else Poly.of(offset // abs(scale))
-            if scale > 0:
-                self._lows[atom] = (-bound, *self._lows.get(atom, ()))
-            else:
-                self._highs[atom] = (bound, *self._highs.get(atom, ()))
-            if scale == 1 and isinstance(atom, Call) and atom.op == "min":
-                for arg in atom.args:
-                    self._learn(Poly.of(arg) + rest)
-            elif scale == 1 and isinstance(atom, Call) and atom.op == "floordiv":
-                numerator, divisor = map(Poly.of, atom.args)
-                if (divisor.constant or 0) > 0:
-                    self._learn(numerator + rest * divisor)
+            limits, limit = (self._lows, -bound) if scale > 0 else (self._highs, bound)
+            limits[atom] = _tightened(limits.get(atom, ()), limit, lower=scale > 0)
+            if abs(scale) == 1 and isinstance(atom, Call):
+                self._learn_operands(atom, scale, rest)
         elif offset is not None and offset < 0 and len(coefficient.terms) == 1:
             ((others, sign),) = coefficient.terms.items()
             factors = [Poly.atom(factor) for factor in (atom, *others)]
             if sign > 0 and all(self.nonnegative(factor) for factor in factors):
                 for factor in factors:
                     self._learn(factor - 1)
+
+    def _learn_operands(self, atom: Call, sign: int, rest: Poly) -> None:
+        """What follows from `sign * atom + rest >= 0`."""
+        a, b = Poly.of(atom.args[0]), Poly.of(atom.args[-1])
+        if atom.op in ("min", "max"):
+            every = (atom.op == "min") == (sign > 0)
+            for one, other in ((a, b), (b, a)):
+                # If one operand at least meets the bound, and a constant one does not, then the other does.
+                if every or ((other * sign + rest).constant or 0) < 0:
+                    self._learn(one * sign + rest)
+        elif atom.op == "floordiv" and (b.constant or 0) > 0:
+            self._learn(a + rest * b if sign > 0 else rest * b + b - 1 - a)
 
     def innermost(self, atoms: Iterator[Expr] | list[Expr]) -> Expr:
         """The atom to eliminate first: none of the others' bounds can mention it."""
@@ -117,23 +130,34 @@ class Knowledge:
 
     def prove(self, condition: Expr, truth: bool = True) -> bool:
         """Whether the condition surely has this truth value."""
+        return self._prove(condition, truth, [_STEPS])
+
+    def _prove(self, condition: Expr, truth: bool, splits: list[int]) -> bool:
+        return all(self._prove_part(part, value, splits) for part, value in conjuncts(condition, truth))
+
+    def _prove_part(self, condition: Expr, truth: bool, splits: list[int]) -> bool:
         if isinstance(condition, Const):
             return bool(condition.value) == truth
-        if isinstance(condition, Call) and condition.op == "not":
-            return self.prove(condition.args[0], not truth)
         if joined := junction(condition):
-            conjunction, (first, second) = joined
-            if conjunction == truth:
-                return self.prove(first, truth) and self.prove(second, truth)
-            return self.prove(first, truth) or self.assuming(first, not truth).prove(second, truth)
+            first, second = joined[1]
+            splits[0] -= 1
+            return splits[0] >= 0 and (
+                self._prove(first, truth, splits) or self.assuming(first, not truth)._prove(second, truth, splits)
+            )
         match self._comparison(condition, truth):
             case "ge", gap:
                 return self.nonnegative(gap)
             case "eq", gap:
                 return self.nonnegative(gap) and self.nonnegative(-gap)
             case "ne", gap:
-                return self.nonnegative(gap - 1) or self.nonnegative(-gap - 1)
+                return self.nonzero(gap)
         return False
+
+    def nonzero(self, value: Poly) -> bool:
+        if value in self._nonzero or self.nonnegative(value - 1) or self.nonnegative(-value - 1):
+            return True
+        factors = next(iter(value.terms)) if len(value.terms) == 1 else ()
+        return bool(factors) and value != Poly.atom(factors[0]) and all(self.nonzero(Poly.atom(f)) for f in factors)
 
     def nonnegative(self, value: Poly) -> bool:
         return self._nonnegative(value, [_STEPS])
@@ -152,10 +176,8 @@ class Knowledge:
         return known
 
     def _evident(self, value: Poly) -> bool:
-        for gap in self._assumed:
-            if (len(gap.terms) <= len(value.terms) + 1 and ((value - gap).constant or 0) > 0) or gap == value:
-                return True
-        return False
+        floor = self._floors.get(value.varying)
+        return floor is not None and floor + value.terms.get((), 0) >= 0
 
     def _eliminate(self, value: Poly, steps: list[int]) -> bool:
         def holds(poly: Poly) -> bool:
@@ -211,13 +233,9 @@ class Knowledge:
         return found
 
 
-def junction(condition: Expr) -> tuple[bool, tuple[Expr, Expr]] | None:
-    """(True, parts) for a conjunction and (False, parts) for a disjunction, lazy or eager."""
-    match condition:
-        case Call("and" | "or" as op, (a, b)) if condition.dtype == "bool":
-            return op == "and", (a, b)
-        case Select(args=(a, b, c)) if c is FALSE:
-            return True, (a, b)
-        case Select(args=(a, b, c)) if b is TRUE:
-            return False, (a, c)
-    return None
+def _tightened(limits: tuple[Poly, ...], new: Poly, lower: bool) -> tuple[Poly, ...]:
+    """Of two limits that differ by a constant, only the tighter is kept."""
+    for old in limits:
+        if (step := (new - old).constant) is not None:
+            return (new, *[limit for limit in limits if limit is not old]) if (step > 0) == lower else limits
+    return (new, *limits)

@@ -93,6 +93,11 @@ class Poly:
         return self.terms.get(()) if len(self.terms) == 1 else None if self.terms else 0
 
     @property
+    def varying(self) -> Poly:
+        """Without its constant term."""
+        return Poly({key: c for key, c in self.terms.items() if key}) if () in self.terms else self
+
+    @property
     def free(self) -> frozenset[Var]:
         return frozenset().union(*[atom.free for atom in self.atoms()])
 
@@ -140,8 +145,10 @@ class Poly:
         for monomial, c in terms:
             if result is None:
                 result = make.product([*reversed(monomial), c])
+            elif -_LIMIT < c < 0:
+                result = make.sub(result, make.product([*reversed(monomial), -c]))
             else:
-                result = (make.add if c > 0 else make.sub)(result, make.product([*reversed(monomial), abs(c)]))
+                result = make.add(result, make.product([*reversed(monomial), c]))
         return Const(0) if result is None else result
 
 

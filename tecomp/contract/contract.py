@@ -1,0 +1,89 @@
+"""All that a kernel asks of a call, and all that its code may therefore assume."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from tecomp.arith.evaluate import evaluate
+from tecomp.contract.accesses import Accesses
+from tecomp.contract.arguments import check_list, hidden_inputs, variables_of, with_cells
+from tecomp.contract.binding import Binding, Checks
+from tecomp.contract.messages import Values
+from tecomp.contract.sizes import Sizes, byte_counts
+from tecomp.contract.solving import Equation, solve
+from tecomp.errors import deep_stack
+from tecomp.ir import graph
+from tecomp.ir.expr import TRUE, Var
+from tecomp.ir.graph import Placeholder, Tensor
+
+
+class Contract:
+    def __init__(self, args: Sequence[Tensor | Var], name: str) -> None:
+        check_list(args, name)
+        self.name, self.args = name, tuple(args)
+        self._tensors = tuple([arg for arg in args if isinstance(arg, Tensor)])
+        self.scalars = tuple([arg for arg in args if isinstance(arg, Var)])
+        self.inputs = tuple([tensor for tensor in self._tensors if isinstance(tensor.op, Placeholder)])
+        self.outputs = tuple([tensor for tensor in self._tensors if not isinstance(tensor.op, Placeholder)])
+        self.operations = graph.operations(self.outputs)
+        self.hidden = hidden_inputs(self.operations, args, name)
+        given = (*self.inputs, *self.hidden)
+        stages = with_cells([op for op in self.operations if not isinstance(op, Placeholder)])
+        self.variables = variables_of(args, [*[tensor.op for tensor in given], *stages], name)
+
+        self._sizes = sizes = Sizes()
+        input_checks = [check for var in self.variables for check in sizes.of_variable(var)]
+        input_checks += [check for tensor in given for check in sizes.of_operation(tensor.op)]
+        stage_checks = [check for op in stages for check in sizes.of_operation(op)]
+        self.facts = sizes.facts()
+        self._accesses = accesses = Accesses(self.operations, self.facts, sizes.faults)
+        self.checked, self.sites = accesses.checked, accesses.sites
+        memory = byte_counts([tensor for op in stages for tensor in op.outputs], given, self.outputs)
+        self._checks = Checks(input_checks, stage_checks, accesses.searches, list(memory))
+        self._bindings: dict[tuple[bool, tuple[Var, ...]], Binding] = {}
+
+    @functools.cached_property
+    def keywords(self) -> Mapping[str, Var]:
+        """The variables that a call may name. A shared name goes to the one variable that needs it, if any."""
+        tensors = (*self.inputs, *self.hidden)
+        equations = [Equation(t, axis, Var("size")) for t in tensors for axis in range(len(t.shape))]
+        solved = {var for var, solution in solve(equations, self.scalars).items() if solution.found is TRUE}
+        needy = [var for var in self.variables if var not in solved and var not in self.scalars]
+        return {**_uniquely_named(needy), **_uniquely_named(self.variables)}
+
+    def binding(self, with_outputs: bool, named: Iterable[Var] = ()) -> Binding:
+        given = tuple(dict.fromkeys([*self.scalars, *named]))
+        if (with_outputs, given) not in self._bindings:
+            tensors = (*(self._tensors if with_outputs else self.inputs), *self.hidden)
+            with deep_stack:
+                binding = Binding(self.name, tensors, given, self.variables, self.keywords, self._checks)
+            self._bindings.setdefault((with_outputs, given), binding)
+        return self._bindings[with_outputs, given]
+
+    def bind(self, shapes: Mapping[Tensor, Sequence[int]], scalars: Values) -> dict[Var, Any]:
+        """Every variable's value, or the error that refuses the call. `shapes` has all of the outputs or none."""
+        named = [var for var in self.variables if var in scalars]
+        return self.binding(self.outputs[0] in shapes, named).bind(shapes, scalars)
+
+    def shape(self, tensor: Tensor, values: Values) -> tuple[int, ...]:
+        with deep_stack:
+            return tuple([evaluate(size, values) for size in tensor.shape])
+
+    def describe(self) -> list[str]:
+        """The checks that remain, besides those of the arrays' own shapes and those for overflow."""
+        with deep_stack:
+            return [*self._sizes.describe(), *self._accesses.describe()]
+
+
+def _uniquely_named(variables: Sequence[Var]) -> dict[str, Var]:
+    counts = Counter([var.name for var in variables])
+    return {var.name: var for var in variables if counts[var.name] == 1}
+
+
+def derive_contract(args: Sequence[Tensor | Var], name: str) -> Contract:
+    """Raises the error of an argument list that makes no sense, or of constant sizes that no call could meet."""
+    with deep_stack:
+        return Contract(args, name)

@@ -1,0 +1,155 @@
+"""A constant-time condition on sizes under which a use of index arithmetic is safe. `TRUE` is a proof.
+
+For the usual linear subscripts it is also necessary, so that only a call that will be refused needs a search.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tecomp.arith.conditions import DIVISIONS, conjuncts, is_index_operation, junction
+from tecomp.arith.polynomial import Poly
+from tecomp.contract.faults import Faults, either, every
+from tecomp.contract.magnitudes import Magnitudes
+from tecomp.contract.scopes import Scope
+from tecomp.ir import make
+from tecomp.ir.expr import FALSE, TRUE, ZERO, Call, Expr, Range, Select
+from tecomp.ir.traverse import replace, walk
+
+_MOST_SPLITS = 4  # nested case splits: each may double the size of the condition
+_MOST_GUARDS = 3  # whose combinations are tried against one inequality
+
+
+class Safety(NamedTuple):
+    """The use is safe if both conditions hold."""
+
+    inside: Expr  # no divisor is zero and the index is within its limit, if integers are unbounded
+    fits: Expr  # nothing that `inside` relies on overflows
+
+
+class Sufficiency:
+    def __init__(self, faults: Faults) -> None:
+        self.faults = faults
+        self.comparisons: dict[Expr, Expr] = {}  # each, as it is evaluated, and without its tests for faults
+
+    def ways(self, scope: Scope, index: Expr, limit: Expr | None) -> list[Safety]:
+        """Any one will do."""
+        if not index.args and (limit is None or (index, ZERO, limit) in scope.frames):
+            return [Safety(TRUE, TRUE)]
+        magnitudes = Magnitudes(scope, self.faults)
+        # A result that is within its limit has not overflowed.
+        fits = magnitudes.fit(index.args if limit is not None and is_index_operation(index) else [index])
+        guards = scope.guards
+        guards_fit = magnitudes.fit(guards)
+        ways = []
+        if guards_fit is not TRUE:
+            ways.append(Safety(self._inside(scope.unguarded, index, limit, [], _MOST_SPLITS), fits))
+        if not ways or ways[0].inside is not TRUE:
+            ways.append(Safety(self._inside(scope, index, limit, guards, _MOST_SPLITS), every([fits, guards_fit])))
+        return ways[::-1]
+
+    def _inside(self, scope: Scope, index: Expr, limit: Expr | None, guards: list[Expr], splits: int) -> Expr:
+        """`guards` are those of the scope that have not been split into cases."""
+        whole = self._one_case(scope, index, limit)
+        if whole is TRUE or not splits:
+            return whole
+        cases = _cases(scope, index, guards)
+        return every([self._inside(*case[:2], limit, case[2], splits - 1) for case in cases]) if cases else whole
+
+    def _one_case(self, scope: Scope, index: Expr, limit: Expr | None) -> Expr:
+        facts = scope.facts
+        nodes = walk(index, enter=is_index_operation)
+        divisions = [n for n in nodes if isinstance(n, Call) and is_index_operation(n) and n.op in DIVISIONS]
+        needs = [self._nonzero(scope, facts.normal(division.args[1])) for division in divisions]
+        if limit is not None:
+            value = facts.normal(index)
+            needs += [self._nonnegative(scope, gap) for gap in (value, facts.normal(limit) - value - 1)]
+        needed = every(needs)
+        return needed if needed is TRUE else either([needed, *self._empty(scope)])
+
+    def _nonzero(self, scope: Scope, value: Poly) -> Expr:
+        if scope.facts.nonzero(value):
+            return TRUE
+        if value.fits and (divisor := value.to_expr()).pure and divisor.free.isdisjoint(scope.variables):
+            return self._compare("ne", divisor, ZERO)
+        return either([self._nonnegative(scope, side - 1) for side in (value, -value)])
+
+    def _nonnegative(self, scope: Scope, gap: Poly) -> Expr:
+        facts = scope.facts
+        if facts.nonnegative(gap):
+            return TRUE
+        indices = gap.free & scope.variables
+        guards = [known for guard in scope.guards for known in facts.gaps(guard) if indices & known.free]
+        goals = [gap]
+        for known in guards[-_MOST_GUARDS:]:
+            goals += [less for goal in goals if (less := _cancelled(scope, goal, known)) is not None]
+        return either([self._everywhere(scope, goal) for goal in goals])
+
+    def _everywhere(self, scope: Scope, gap: Poly) -> Expr:
+        """`gap >= 0` at all points, by its least value."""
+        least = scope.facts.bound(gap, scope.variables, upper=False)
+        if least is None:
+            return FALSE
+        poly = Poly.of(least)
+        if poly.constant is not None or scope.known.nonnegative(poly):
+            return TRUE if (poly.constant or 0) >= 0 else FALSE
+        strict = poly.terms.get((), 0) < 0
+        poly += int(strict)
+        subtracted = Poly({monomial: -c for monomial, c in poly.terms.items() if c < 0})
+        if not subtracted.fits:
+            return FALSE
+        return self._compare("lt" if strict else "le", subtracted.to_expr(), (poly + subtracted).to_expr())
+
+    def _compare(self, op: str, *sides: Expr) -> Expr:
+        """False wherever a side fails, so that it never holds by accident."""
+        comparison = make.binary(op, *sides)
+        guarded = every([comparison, make.negate(either(map(self.faults.any, sides)))])
+        self.comparisons[guarded] = comparison
+        return guarded
+
+    def _empty(self, scope: Scope) -> Iterator[Expr]:
+        """Conditions under each of which the scope has no point."""
+        while scope.parent is not None:
+            frame, scope = scope.frame, scope.parent
+            facts = scope.facts
+            if isinstance(frame, Range):
+                yield self._everywhere(scope, facts.normal(frame.start) - facts.normal(frame.stop))
+            elif frame.pure and frame.free.isdisjoint(scope.variables):
+                yield make.negate(frame)
+            elif facts.prove(frame, False):
+                yield TRUE
+            else:
+                yield from (self._everywhere(scope, -gap - 1) for gap in facts.gaps(frame))
+
+
+def _cancelled(scope: Scope, goal: Poly, known: Poly) -> Poly | None:
+    """Something free of the innermost atom of `known` that, if not negative, shows that `goal` is not either."""
+    facts, atom = scope.facts, scope.facts.innermost(known.atoms())
+    wanted, offered = goal.factor_out(atom)[0], known.factor_out(atom)[0]
+    if not wanted.terms:
+        return None
+    times, left = wanted.divide(offered)
+    if not left.terms and facts.nonnegative(times):
+        return goal - known * times
+    a, b = wanted.constant or 0, offered.constant or 0
+    return (goal + 1) * abs(b) - 1 - known * abs(a) if a * b > 0 else None
+
+
+def _cases(scope: Scope, index: Expr, guards: list[Expr]) -> list[tuple[Scope, Expr, list[Expr]]]:
+    """A split on a select in the index or on a disjunction: each case's scope, index and guards left to split."""
+
+    def case(inner: Scope, value: Expr, done: Expr | None = None) -> tuple[Scope, Expr, list[Expr]]:
+        return inner, value, [*[guard for guard in guards if guard is not done], *inner.guards[len(scope.guards) :]]
+
+    for node in reversed(walk(index, enter=is_index_operation)):
+        if isinstance(node, Select) and is_index_operation(node) and not node.free.isdisjoint(scope.variables):
+            arms = ((True, node.args[1]), (False, node.args[2]))
+            return [case(scope.guarded(node.args[0], truth), replace(index, {node: arm})) for truth, arm in arms]
+    for guard in guards:
+        ((part, truth),) = conjuncts(guard)
+        if (joined := junction(part)) and not part.free.isdisjoint(scope.variables):
+            first, second = joined[1]
+            scopes = scope.guarded(first, truth), scope.guarded(first, not truth).guarded(second, truth)
+            return [case(inner, index, guard) for inner in scopes]
+    return []
