@@ -1,5 +1,6 @@
 """The formula language: variables, tensors, reductions and scalar functions."""
 
+from tecomp.compat import schedule
 from tecomp.lang.algebra import from_sympy, to_sympy
 from tecomp.lang.te import (
     Tensor,
@@ -70,6 +71,7 @@ from tecomp.lang.te import (
     truncmod,
     var,
 )
+from tecomp.schedule.handles import create_schedule
 
 __all__ = [
     "Tensor",
@@ -92,6 +94,7 @@ __all__ = [
     "const",
     "cos",
     "cosh",
+    "create_schedule",
     "div",
     "erf",
     "exp",
@@ -127,6 +130,7 @@ __all__ = [
     "rsqrt",
     "scan",
     "scatter_add",
+    "schedule",
     "sigmoid",
     "sign",
     "sin",

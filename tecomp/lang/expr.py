@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import reprlib
 import weakref
@@ -16,7 +17,7 @@ from tecomp.ir import expr as ir
 from tecomp.ir.printer import format_expr
 from tecomp.lang import arithmetic, scope
 from tecomp.lang.arithmetic import NUMPY_NAMES, OPERATIONS
-from tecomp.lang.promotion import Value, cast, convert, fits, number_value, rank
+from tecomp.lang.promotion import Value, cast, convert, fits, number_value
 
 
 def _operate(op: str, left: Any, right: Any) -> Any:
@@ -298,7 +299,10 @@ def wrap_size(node: ir.Expr) -> int | Expr:
     """A size as the user sees it: a Python integer if it is constant, and a narrow variable without its cast."""
     if isinstance(node, ir.Const):
         return int(node.value)
-    return wrap(node.args[0] if isinstance(node, ir.Cast) and isinstance(node.args[0], ir.Var) else node, weak=True)
+    match node:
+        case ir.Cast(args=(ir.Var() as var,)) if dtypes.is_integer(var.dtype):
+            return wrap(var)
+    return wrap(node, weak=True)
 
 
 def as_expr(x: Any) -> Expr:
@@ -336,22 +340,20 @@ def apply(operation: Callable[..., Value], *operands: Any) -> Expr:
     exprs = [as_expr(x) for x in operands]
     forms = [x.index_value for x in exprs]
     inherited = any(x._widened is not None for x in exprs)
-    if not inherited and not (any(map(_is_narrow, forms)) and any(form.weak for form in forms)):
+    widens = any(map(_is_narrow, forms)) and any(form.weak for form in forms)
+    if not inherited and not widens:
         return Expr(operation(*forms))
+    widened = None
+    with contextlib.suppress(DefinitionError):
+        widened = operation(*(map(_widen, forms) if widens else forms))
     try:
         value = operation(*[x.value for x in exprs])
     except DefinitionError as error:
-        try:
-            widened = operation(*map(_widen, forms))
-        except DefinitionError:
-            raise error from None
-        if rank(widened.dtype) > 1:
+        if widened is None:
             raise
         inherits_error = any(isinstance(x._value, str) for x in exprs)
         return Expr(str(error) if inherits_error else f"{error} ({user_location()})", widened)
-    if dtypes.is_integer(value.dtype) or (inherited and value.dtype == "bool"):
-        return Expr(value, operation(*map(_widen, forms)))
-    return Expr(value)
+    return Expr(value, widened if inherited or dtypes.is_integer(value.dtype) else None)
 
 
 def call(op: str, *operands: Any) -> Expr:

@@ -70,7 +70,8 @@ def parameter_names(function: Any, count: int, role: str, purpose: str) -> list[
     try:
         signature.bind(*range(count))
     except TypeError:
-        raise DefinitionError(f"{role} must take {count} arguments, {purpose}, but takes {signature}") from None
+        wanted = "1 argument" if count == 1 else f"{count} arguments"
+        raise DefinitionError(f"{role} must take {wanted}, {purpose}, but takes {signature}") from None
     names = [parameter.name for parameter in signature.parameters.values() if parameter.kind in _POSITIONAL]
     return names[:count] + [f"i{place}" for place in range(len(names), count)]
 

@@ -44,6 +44,10 @@ def test_equal_shapes_compare_equal():
     assert type(second.shape[2]) is int
 
 
+def test_a_size_cast_from_a_float_stays_an_integer():
+    assert te.placeholder((te.var("x", "float32").astype("int64"),)).shape[0].dtype == "int64"
+
+
 def test_variables_of_one_name_are_distinct_keys():
     first, second = te.var("n"), te.var("n")
     assert {first: 3, second: 5}[first] == 3

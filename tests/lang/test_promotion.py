@@ -127,6 +127,12 @@ def test_a_literal_too_large_for_an_element_is_fine_in_a_subscript():
     assert evaluate(out, {ids: np.ones(1, "uint8"), data: np.arange(2000)})[0] == 1001
 
 
+def test_a_subscript_stays_widened_through_floats():
+    pixels, table, n = te.placeholder((1,), "uint8"), te.placeholder((16,), "int64"), te.var("n")
+    out = te.compute((1,), lambda i: table[(pixels[i] * n / 256).astype("int32")])
+    assert evaluate(out, {pixels: np.array([255], "uint8"), table: np.arange(16)}, {n: 16})[0] == 15
+
+
 def test_half_floats_round_once_in_a_formula_and_at_every_cast():
     a = np.array([2048], "float16")
     assert mapped(lambda x: x + 1 + 1, a)[0] == 2050
