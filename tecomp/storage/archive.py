@@ -17,6 +17,7 @@ import numpy as np
 
 from tecomp.errors import LibraryError
 from tecomp.ir import dtypes
+from tecomp.runtime.arrays import Array
 from tecomp.storage.fields import below, expect, record, typed, word
 from tecomp.storage.vocabulary import VERSION
 
@@ -29,14 +30,16 @@ _MANIFEST, _DOCUMENT = "manifest.json", "definition.json"
 _MANIFEST_BYTES = 2048
 _FOREIGN = "it is not a tecomp library, or it is damaged"
 
-Array = np.ndarray[Any, Any]
-
 
 def pack(kind: str, document: Mapping[str, Any], arrays: Sequence[Array]) -> bytes:
     types = [{"dtype": array.dtype.name, "shape": list(array.shape)} for array in arrays]
     text = json.dumps({**document, "arrays": types}, separators=(",", ":"))
-    raw = [array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes() for array in arrays]
-    return _tar(kind, VERSION, [text.encode(), *raw])
+    return _tar(kind, VERSION, [text.encode(), *map(array_bytes, arrays)])
+
+
+def array_bytes(array: Array) -> bytes:
+    """Row-major and little-endian."""
+    return array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
 
 
 def unpack(kind: str, data: bytes) -> tuple[dict[str, Any], list[Array]]:

@@ -191,10 +191,12 @@ def _constant(dtype: str, value: Any) -> Const:
         low, high = dtypes.integer_range(dtype)
         expect(low <= typed(value, int) <= high, "a constant does not fit its dtype")
         return Const(value, dtype)
-    count = 2 if dtypes.is_complex(dtype) else 1
-    expect(re.fullmatch("[0-9a-f]{16}" * count, typed(value, str)), "a constant is malformed")
-    parts = struct.unpack(f">{count}d", bytes.fromhex(value))
-    return Const(complex(*parts) if count == 2 else parts[0], dtype)
+    return Const(complex(*floats(value, 2)) if dtypes.is_complex(dtype) else floats(value, 1)[0], dtype)
+
+
+def floats(value: Any, count: int) -> tuple[float, ...]:
+    expect(re.fullmatch("[0-9a-f]{16}" * count, typed(value, str)), "a float is malformed")
+    return struct.unpack(f">{count}d", bytes.fromhex(value))
 
 
 def _call(name: Any, operands: tuple[Expr, ...]) -> Call:

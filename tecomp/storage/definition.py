@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import functools
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tecomp.ir.expr import Var
 from tecomp.ir.graph import Tensor
+from tecomp.schedule.script import Script
 from tecomp.storage.encode import Encoder
 
-if TYPE_CHECKING:
-    from tecomp.schedule.script import Script
+DEFAULT_NAME = "kernel"
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,18 +23,19 @@ class Definition:
     target: str  # as the user wrote it, so that "llvm" means whichever CPU runs it
     name: str
 
-    def fingerprint(self) -> str:
-        """A cache key, the same in every process.
+    def fingerprint(self, variables: Sequence[Var] = ()) -> str:
+        """A cache key for code that takes `variables` in this order, the same in every process.
 
         It leaves out what no compiled code depends on: source lines, the values of hidden arrays, and the
         functions of callbacks.
         """
-        return self._digest
+        digest, positions = self._summary
+        return ascii([digest, [positions[var] for var in variables]])
 
     @functools.cached_property
-    def _digest(self) -> str:
+    def _summary(self) -> tuple[str, dict[Var, int]]:
         encoder = Encoder(locations=False)
         args = encoder.add(self.args)
         schedule = self.script and (encoder.add(self.script.roots), self.script.steps)
         text = ascii([encoder.entries(), args, schedule, self.auto, self.name])
-        return hashlib.sha256(text.encode()).hexdigest()
+        return hashlib.sha256(text.encode()).hexdigest(), encoder.variables

@@ -23,7 +23,7 @@ class Encoder:
     def __init__(self, locations: bool = True) -> None:
         self.arrays: list[Any] = []  # of the hidden inputs
         self._callbacks: list[Callback] = []
-        self._variables: dict[Var, int] = {}
+        self.variables: dict[Var, int] = {}
         self._entries: list[Entry] = []
         self._positions: dict[object, int] = {}
         self._locations = locations
@@ -36,10 +36,13 @@ class Encoder:
                 self._emit(op, self._operation(op))
         return [self._tensor(item) if isinstance(item, Tensor) else self._expr(item) for item in items]
 
+    def position(self, op: Operation) -> int:
+        return self._positions[op]
+
     def entries(self) -> list[Entry]:
         # The compiler orders variables by age, so a copy must have them in the same order.
-        for age, var in enumerate(sorted(self._variables, key=lambda var: var.serial)):
-            self._entries[self._variables[var]][-1] = age
+        for age, var in enumerate(sorted(self.variables, key=lambda var: var.serial)):
+            self._entries[self.variables[var]][-1] = age
         return self._entries
 
     def refuse_callbacks(self, owner: str) -> None:
@@ -75,7 +78,7 @@ class Encoder:
                 if node not in positions:
                     position = self._emit(node, self._node(node))
                     if isinstance(node, Var):
-                        self._variables[node] = position
+                        self.variables[node] = position
         return positions[root]
 
     def _exprs(self, roots: Iterable[Expr]) -> list[int]:
@@ -89,7 +92,7 @@ class Encoder:
             case Var():
                 return ["variable", node.name, node.dtype, node.nonnegative, None]
             case Const():
-                return ["constant", node.dtype, _number(node.value)]
+                return ["constant", node.dtype, number(node.value)]
             case Read():
                 return ["read", self._tensor(node.tensor), args]
             case Cast():
@@ -140,7 +143,7 @@ class Encoder:
         raise AssertionError(f"{type(op).__name__} has no stored form")
 
 
-def _number(value: int | float | complex) -> int | str:
+def number(value: int | float | complex) -> int | str:
     """An integer as itself; a float, or each part of a complex number, as the bits of a float64."""
     if isinstance(value, int):
         return int(value)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from tecomp.errors import LibraryError, deep_stack
 from tecomp.ir.expr import Var
-from tecomp.ir.graph import Tensor
+from tecomp.ir.graph import Operation, Tensor, operations
 from tecomp.runtime import cache
 from tecomp.runtime.recent import Recent
 from tecomp.schedule.script import Script, Step
@@ -17,7 +17,7 @@ from tecomp.storage import archive
 from tecomp.storage.decode import Decoder
 from tecomp.storage.definition import Definition
 from tecomp.storage.encode import Encoder
-from tecomp.storage.fields import loading, record, row, typed, word
+from tecomp.storage.fields import expect, loading, record, row, typed, word
 from tecomp.storage.vocabulary import DIRECTIVES
 from tecomp.target import parse_target
 
@@ -30,9 +30,7 @@ _restored: Recent[Any] = Recent(max_entries=64, max_bytes=256 << 20)
 def dumps(definition: Definition) -> bytes:
     encoder, script = Encoder(), definition.script
     args = encoder.add(definition.args)
-    schedule = None
-    if script is not None and script.stable:
-        schedule = {"roots": encoder.add(script.roots), "steps": [list(step) for step in script.steps]}
+    schedule = _encode_script(script, encoder) if script and script.stable else None
     encoder.refuse_callbacks(definition.name)
     document = {
         "name": definition.name,
@@ -50,7 +48,7 @@ def loads(data: bytes) -> Definition:
     name, target, auto, args, schedule, graph = record(document, "name", "target", "auto", "args", "schedule", "graph")
     decoder = Decoder(graph, arrays)
     arguments = tuple([_argument(decoder, position) for position in typed(args, list)])
-    script = None if schedule is None else _script(decoder, schedule)
+    script = None if schedule is None else _decode_script(schedule, decoder)
     return Definition(arguments, script, typed(auto, bool), typed(target, str), typed(name, str))
 
 
@@ -78,18 +76,25 @@ def _argument(decoder: Decoder, position: Any) -> Tensor | Var:
     return item
 
 
-def _script(decoder: Decoder, schedule: Any) -> Script:
-    roots, steps = record(schedule, "roots", "steps")
-    rows = [row(step, 3) for step in typed(steps, list)]
-    return Script(
-        decoder.all(roots, Tensor),
-        tuple(
-            [Step(word(name, DIRECTIVES), typed(stage, int), _tuples(typed(rest, list))) for name, stage, rest in rows]
-        ),
-    )
+def _encode_script(script: Script, encoder: Encoder) -> dict[str, Any]:
+    # With `stages`, the steps keep their meaning even if a later compiler orders operations otherwise.
+    roots = encoder.add(script.roots)
+    stages = [encoder.position(op) for op in operations(script.roots)]
+    return {"roots": roots, "stages": stages, "steps": [list(step) for step in script.steps]}
+
+
+def _decode_script(schedule: Any, decoder: Decoder) -> Script:
+    positions, stages, steps = record(schedule, "roots", "stages", "steps")
+    roots = decoder.all(positions, Tensor)
+    expect(list(decoder.all(stages, Operation)) == operations(roots), "its schedule lists the wrong stages")
+    return Script(roots, tuple([_step(*row(step, 3)) for step in typed(steps, list)]))
+
+
+def _step(directive: Any, stage: Any, arguments: Any) -> Step:
+    return Step(word(directive, DIRECTIVES), typed(stage, int), _tuples(typed(arguments, list)))
 
 
 def _tuples(value: Any) -> Any:
     if isinstance(value, list):
         return tuple([_tuples(item) for item in value])
-    return value if value is None or isinstance(value, str) else typed(value, int)
+    return typed(value, int)

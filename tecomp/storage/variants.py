@@ -1,7 +1,7 @@
 """Compiled variants in the cache, found again without running the scheduler.
 
 The scheduler tells size classes apart by asking questions. One cache entry lists the variants that a definition has
-for one layout, each with the questions and answers that led to it.
+for one layout, each with the conditions that its answers amount to.
 """
 
 from __future__ import annotations
@@ -19,10 +19,9 @@ from tecomp.target import Target
 
 
 class Variant(NamedTuple):
-    decisions: tuple[tuple[Expr, bool], ...]  # the scheduler's questions, with their answers
-    strides: tuple[tuple[int, int], ...]  # the array and the axis of each stride parameter
+    conditions: tuple[Expr, ...]  # on the variables: they all hold for the calls of its size class
     code: bytes
-    callbacks: tuple[int, ...] = ()  # for each `Invoke`, its operation's position in the contract
+    callbacks: tuple[int, ...]  # for each `Invoke`, its operation's position in the contract
 
 
 def cached_variant(
@@ -33,15 +32,15 @@ def cached_variant(
     answer: Callable[[Expr], bool],
     compile: Callable[[], Variant],
 ) -> Variant:
-    """The stored variant whose questions `answer` answers alike, else that of `compile()`, which is then stored."""
+    """The stored variant whose conditions all hold by `answer`, else that of `compile()`, which is then stored."""
     if not cache.enabled():
         return compile()
-    key = [definition.fingerprint(), repr(target), repr(tuple(layouts))]
+    key = [definition.fingerprint(variables), repr(target), repr(tuple(layouts))]
     stored = cache.read(key)
     rows = marshal.loads(stored) if stored else []  # only this very compiler and Python have the key
     for row in rows:
         variant = _from_row(row, variables)
-        if all(answer(question) == reply for question, reply in variant.decisions):
+        if all(map(answer, variant.conditions)):
             return variant
     variant = compile()
     cache.write(key, marshal.dumps([*rows, _to_row(variant, variables)]))
@@ -50,12 +49,11 @@ def cached_variant(
 
 def _to_row(variant: Variant, variables: Sequence[Var]) -> tuple[Any, ...]:
     encoder = Encoder()
-    places = encoder.add(variables)
-    decisions = [(*encoder.add([question]), bool(reply)) for question, reply in variant.decisions]
-    return (encoder.entries(), places, decisions, *variant[1:])
+    places, conditions = encoder.add(variables), encoder.add(variant.conditions)
+    return encoder.entries(), places, conditions, variant.code, variant.callbacks
 
 
 def _from_row(row: Sequence[Any], variables: Sequence[Var]) -> Variant:
-    entries, places, decisions, *rest = row
+    entries, places, conditions, code, callbacks = row
     decoder = Decoder(entries, given=dict(zip(places, variables, strict=True)))
-    return Variant(tuple([(decoder.get(question, Expr), reply) for question, reply in decisions]), *rest)
+    return Variant(decoder.all(conditions, Expr), code, callbacks)

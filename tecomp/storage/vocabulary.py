@@ -30,6 +30,6 @@ FUNCTION_NAMES = {primitive: name for name, primitive in FUNCTIONS.items()}
 REDUCERS = ("sum", "prod", "min", "max", "argmin", "argmax")
 REQUIREMENT_ERRORS = ("shape", "bounds")
 DIRECTIVES = (
-    "split", "fuse", "reorder", "vectorize", "unroll", "parallel", "compute_at", "compute_inline", "compute_root",
-    "cache_read", "cache_write", "rfactor",
+    "split", "split_parts", "fuse", "reorder", "vectorize", "unroll", "parallel", "compute_at", "compute_inline",
+    "compute_root", "cache_read", "cache_write", "rfactor",
 )  # fmt: skip

@@ -1,0 +1,199 @@
+"""The C text of a shared library: its header, and the entry that goes around its compiled programs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from string import Template
+
+import numpy as np
+
+from tecomp.contract import Contract, Refusal
+from tecomp.driver.export_programs import Programs
+from tecomp.ir import dtypes, limits
+from tecomp.ir.expr import Var
+from tecomp.ir.graph import Placeholder, Tensor
+from tecomp.ir.printer import format_shape
+from tecomp.runtime.arrays import Array
+from tecomp.runtime.frames import ITSELF
+from tecomp.runtime.pool import MAX_THREADS
+from tecomp.storage.vocabulary import VERSION
+from tecomp.target import Target
+
+BINDER = "tecomp_bind"
+
+_ELEMENTS = {
+    "bool": "bool", "float16": "uint16_t", "bfloat16": "uint16_t", "float32": "float", "float64": "double",
+    "complex64": "float", "complex128": "double",
+}  # fmt: skip
+_CODES = {
+    Refusal.SHAPE: "TECOMP_SHAPE_ERROR",
+    Refusal.BOUNDS: "TECOMP_BOUNDS_ERROR",
+    Refusal.MEMORY: "TECOMP_OUT_OF_MEMORY",
+}
+
+_EAX, _EBX, _ECX, _EDX = range(4)
+# By (leaf, subleaf, register) of `cpuid`: the bit of each x86 extension that LLVM may choose by itself.
+_CPUID = {
+    (1, 0, _ECX): {
+        "sse3": 0, "ssse3": 9, "fma": 12, "cx16": 13, "sse4.1": 19, "sse4.2": 20, "movbe": 22, "popcnt": 23, "avx": 28,
+        "f16c": 29,
+    },
+    (7, 0, _EBX): {
+        "bmi": 3, "avx2": 5, "bmi2": 8, "avx512f": 16, "avx512dq": 17, "adx": 19, "avx512ifma": 21, "avx512cd": 28,
+        "avx512bw": 30, "avx512vl": 31,
+    },
+    (7, 0, _ECX): {
+        "avx512vbmi": 1, "avx512vbmi2": 6, "gfni": 8, "avx512vnni": 11, "avx512bitalg": 12, "avx512vpopcntdq": 14,
+    },
+    (7, 0, _EDX): {"avx512fp16": 23},
+    (7, 1, _EAX): {"avxvnni": 4, "avx512bf16": 5, "avxifma": 23},
+    (7, 1, _EDX): {"avxneconvert": 5},
+    (0x80000001, 0, _ECX): {"lzcnt": 5, "sse4a": 6, "prfchw": 8},
+}  # fmt: skip
+_SAVED_STATE = {"avx": 0x06, "avx512f": 0xE6}
+
+
+def identifier(label: str) -> str:
+    """Every use adds a suffix, which keeps it clear of C's keywords and of the names of its library."""
+    name = re.sub(r"\W+", "_", label, flags=re.ASCII).strip("_")
+    return name if name[:1].isalpha() else f"x{name}"
+
+
+def variant_symbol(number: int) -> str:
+    return f"tecomp_variant{number}"
+
+
+def array_file(number: int) -> str:
+    """The file of a hidden input's bytes, which the assembler includes."""
+    return f"array{number}.bin"
+
+
+class Interface:
+    def __init__(self, name: str, contract: Contract, programs: Programs) -> None:
+        self._name, self._contract, self._programs = name, contract, programs
+        self._labels: dict[Tensor | Var, str] = {}
+        for arg in dict.fromkeys([*contract.args, *programs.scalars]):
+            label = identifier(arg.name)
+            while label in self._labels.values():
+                label += str(len(self._labels))
+            self._labels[arg] = label
+
+    def header(self, library: str) -> str:
+        width = max(map(len, self._labels.values()))
+        lines = [f" *   {label:<{width}}  {_comment(self._describe(arg))}" for arg, label in self._labels.items()]
+        return Template(_text("export_header.h")).substitute(
+            library=_comment(library),
+            name=self._name,
+            version=VERSION,
+            arguments="\n".join(lines),
+            parameters=self._parameters(),
+        )
+
+    def source(self, target: Target) -> str:
+        programs = self._programs
+        constants = {
+            "MAX_RANK": limits.MAX_RANK, "MAX_THREADS": MAX_THREADS, "ARRAYS": len(programs.frame.tensors),
+            "ITSELF_SLOT": ITSELF, "CHOICE_SLOT": programs.choice_slot,
+        }  # fmt: skip
+        symbols = ", ".join(map(variant_symbol, range(len(programs.variants))))
+        sites = [(site, found.refusal) for site, found in self._contract.sites.items()]
+        return "\n".join(
+            [
+                "#define _GNU_SOURCE",
+                self.header(self._name),
+                *[f"#define {name} {value}" for name, value in constants.items()],
+                _text("export_support.c"),
+                f"const struct feature features[] = {{{''.join(_features(target))}{{0}}}};",
+                f"compiled {symbols};",
+                f"compiled *const variants[] = {{{symbols}}};",
+                _switch("code_of_refusal", [(refusal, refusal) for refusal in _CODES]),
+                _switch("code_of_site", sites),
+                *map(_hidden_array, range(len(self._contract.hidden))),
+                "#pragma GCC visibility pop",
+                *self._entries(),
+            ]
+        )
+
+    def _describe(self, arg: Tensor | Var) -> str:
+        if isinstance(arg, Var):
+            return f"scalar  {arg.dtype}"
+        role = "output" if arg in self._contract.outputs else "input"
+        return f"{role:<6}  {arg.dtype} {format_shape(arg.shape)}"
+
+    def _parameters(self) -> str:
+        groups = []
+        for arg, label in self._labels.items():
+            element = _ELEMENTS.get(arg.dtype, f"{arg.dtype}_t")
+            if isinstance(arg, Var):
+                groups.append(f"{'float' if dtypes.is_half(arg.dtype) else element} {label}_value")
+                continue
+            const, rank = "" if arg in self._contract.outputs else "const ", len(arg.shape)
+            sizes = f", const int64_t {label}_shape[{rank}], const int64_t *{label}_strides" if rank else ""
+            groups.append(f"{const}{element} *{label}_data{sizes}")
+        return ",".join([f"\n    {group}" for group in groups])
+
+    def _entries(self) -> Iterator[str]:
+        frame = self._programs.frame
+        yield f"int {self._name}_run({self._parameters()}) {{"
+        yield f"    struct array arrays[] = {{{', '.join(map(self._array, frame.tensors))}}};"
+        yield f"    int64_t frame[{frame.words}] = {{0}};"
+        for var in self._programs.scalars:
+            value = f"{self._labels[var]}_value"
+            yield f"    frame[{frame.variable[var]}] = {f'float_slot({value})' if dtypes.is_float(var.dtype) else value};"
+        yield "    return call(arrays, frame);\n}"
+        yield f"int {self._name}_set_num_threads(int count) {{ return set_threads(count); }}"
+        yield f"int {self._name}_format_version(void) {{ return {VERSION}; }}\n"
+
+    def _array(self, tensor: Tensor) -> str:
+        frame = self._programs.frame
+        fields: dict[str, object] = {
+            "itemsize": dtypes.itemsize(tensor.dtype),
+            "alignment": dtypes.itemsize(dtypes.component(tensor.dtype)),
+            "output": int(tensor in self._contract.outputs),
+            "address_slot": frame.address[tensor],
+        }
+        if label := self._labels.get(tensor):
+            data, shape, strides = f"{label}_data", f"{label}_shape", f"{label}_strides"
+        else:
+            data, strides = f"tecomp_array{self._contract.hidden.index(tensor)}", "NULL"
+            shape = f"(const int64_t[]){{{', '.join(map(str, hidden_array(tensor).shape))}}}"
+        fields["data"] = f"(char *){data}"
+        if tensor.shape:
+            fields |= {"rank": len(tensor.shape), "shape": shape, "given_strides": strides}
+            fields |= {"sizes_slot": frame.sizes[tensor][0], "strides_slot": frame.strides[tensor][0]}
+        return "{" + ", ".join([f".{name} = {value}" for name, value in fields.items()]) + "}"
+
+
+def hidden_array(tensor: Tensor) -> Array:
+    assert isinstance(tensor.op, Placeholder)
+    return np.asarray(tensor.op.array)
+
+
+def _text(name: str) -> str:
+    return Path(__file__).with_name(name).read_text()
+
+
+def _comment(text: str) -> str:
+    """Text that can neither end a comment nor open one."""
+    return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", ascii(text)[1:-1])
+
+
+def _features(target: Target) -> Iterator[str]:
+    for (leaf, subleaf, register), bits in _CPUID.items():
+        for name, bit in bits.items():
+            if target.arch == "x86_64" and name in target.enabled:
+                yield f"{{{leaf}u, {subleaf}, {register}, {bit}, {_SAVED_STATE.get(name, 0)}}}, "
+
+
+def _switch(name: str, cases: Iterable[tuple[int, Refusal]]) -> str:
+    arms = "".join([f"case {int(key)}: return {_CODES[refusal]}; " for key, refusal in cases])
+    return f"static int {name}(int64_t key) {{ switch (key) {{ case 0: return TECOMP_OK; {arms}}} abort(); }}"
+
+
+def _hidden_array(number: int) -> str:
+    symbol = f"tecomp_array{number}"
+    lines = [".pushsection .rodata", ".balign 64", f"{symbol}:", f'.incbin \\"{array_file(number)}\\"', ".popsection"]
+    text = "\\n".join(lines)
+    return f'__asm__("{text}");\nextern const char {symbol}[];'

@@ -1,0 +1,237 @@
+/* What an exported kernel needs in place of Python: argument checks, the thread count, and the choice of a variant.
+ *
+ * export_c.py puts the kernel's header before this text, and the kernel's tables and entry points after it.
+ */
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+#pragma GCC visibility push(hidden)
+
+typedef int64_t compiled(int64_t *frame); /* see ir/frame.py */
+
+extern int64_t tecomp_threads; /* these three are in runtime/pool.ll */
+void tecomp_pool_stop(void);
+void tecomp_pool_resume(void);
+
+enum layout { DENSE, ROWS, GENERAL }; /* each admits all that those before it admit */
+
+struct array {
+    char *data;
+    const int64_t *shape;
+    const int64_t *given_strides;
+    int rank, itemsize, alignment, output;
+    int address_slot, sizes_slot, strides_slot; /* in the frame */
+    /* The rest is worked out at the call. */
+    int64_t strides[MAX_RANK];
+    int64_t count;
+    uintptr_t low, high; /* its bytes lie in [low, high) */
+    void *copy;
+};
+
+struct feature {
+    unsigned leaf, subleaf, index, bit; /* where `cpuid` reports it */
+    unsigned state;                     /* the registers that the system must save, as bits of XCR0 */
+};
+
+/* The kernel defines these. */
+extern const struct feature features[]; /* ends with a leaf of 0 */
+extern compiled *const variants[];
+compiled tecomp_bind; /* checks the sizes, solves the variables, and turns the layout in CHOICE_SLOT into a variant */
+static int code_of_refusal(int64_t refusal);
+static int code_of_site(int64_t site);
+
+/* The CPU and the threads */
+
+static int has_features(const struct feature *feature) {
+#if defined(__x86_64__)
+    unsigned found[4], state = 0;
+    if (__get_cpuid(1, found, found + 1, found + 2, found + 3) && found[2] & bit_OSXSAVE)
+        __asm__ volatile("xgetbv" : "=a"(state) : "c"(0) : "edx");
+    for (; feature->leaf; feature++) {
+        if (!__get_cpuid_count(feature->leaf, feature->subleaf, found, found + 1, found + 2, found + 3)) return 0;
+        if (!(found[feature->index] >> feature->bit & 1) || feature->state & ~state) return 0;
+    }
+#endif
+    return !feature->leaf;
+}
+
+static long environment_count(const char *name) {
+    const char *text = getenv(name);
+    return text ? strtol(text, NULL, 10) : 0;
+}
+
+static void read_numbers(const char *path, long *first, long *second) {
+    FILE *file = fopen(path, "re");
+    if (!file) return;
+    if (fscanf(file, "%ld %ld", first, second) < 1) *first = 0;
+    fclose(file);
+}
+
+static long usable_cores(void) {
+    cpu_set_t allowed;
+    long cores = sched_getaffinity(0, sizeof allowed, &allowed) ? MAX_THREADS : CPU_COUNT(&allowed);
+    long quota = 0, period = 0, unused;
+    read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", &quota, &unused);
+    read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_period_us", &period, &unused);
+    read_numbers("/sys/fs/cgroup/cpu.max", &quota, &period);
+    long granted = quota > 0 && period > 0 ? (quota + period - 1) / period : cores;
+    return granted < cores ? granted : cores;
+}
+
+static int set_threads(long count) {
+    if (count < 1) return TECOMP_ARGUMENT_ERROR;
+    tecomp_pool_stop();
+    __atomic_store_n(&tecomp_threads, count < MAX_THREADS ? count : MAX_THREADS, __ATOMIC_RELAXED);
+    tecomp_pool_resume();
+    return TECOMP_OK;
+}
+
+static int runnable;
+
+/* It runs when the library is loaded, and before the constructors of whatever links to it. */
+__attribute__((constructor)) static void start(void) {
+    runnable = has_features(features);
+    if (set_threads(environment_count("TECOMP_NUM_THREADS")) && set_threads(environment_count("OMP_NUM_THREADS")))
+        set_threads(usable_cores());
+    pthread_atfork(tecomp_pool_stop, tecomp_pool_resume, tecomp_pool_resume);
+}
+
+/* Arrays */
+
+static void make_dense(struct array *array) {
+    int64_t stride = 1;
+    for (int axis = array->rank - 1; axis >= 0; axis--) {
+        array->strides[axis] = stride;
+        stride *= array->count ? array->shape[axis] : 0;
+    }
+}
+
+static int measure(struct array *array) {
+    if (array->rank && !array->shape) return TECOMP_ARGUMENT_ERROR;
+    int64_t bytes = array->itemsize;
+    int empty = 0;
+    for (int axis = 0; axis < array->rank; axis++) {
+        int64_t size = array->shape[axis];
+        if (size < 0 || __builtin_mul_overflow(bytes, size ? size : 1, &bytes)) return TECOMP_SHAPE_ERROR;
+        empty |= !size;
+    }
+    array->count = empty ? 0 : bytes / array->itemsize;
+    make_dense(array);
+    if (empty) return TECOMP_OK;
+
+    uintptr_t address = (uintptr_t)array->data;
+    if (!address || address % array->alignment) return TECOMP_ARGUMENT_ERROR;
+    array->low = address;
+    if (__builtin_add_overflow(address, array->itemsize, &array->high)) return TECOMP_ARGUMENT_ERROR;
+    for (int axis = 0; axis < array->rank; axis++) {
+        /* The stride of an axis of size 1 means nothing, so it stays dense. */
+        if (array->given_strides && array->shape[axis] > 1) array->strides[axis] = array->given_strides[axis];
+        int64_t reach;
+        uintptr_t *end = array->strides[axis] < 0 ? &array->low : &array->high;
+        if (__builtin_mul_overflow(array->strides[axis], (array->shape[axis] - 1) * array->itemsize, &reach) ||
+            __builtin_add_overflow(*end, reach, end))
+            return TECOMP_ARGUMENT_ERROR;
+    }
+    return TECOMP_OK;
+}
+
+static enum layout layout_of(const struct array *array) {
+    int64_t stride = 1;
+    for (int axis = array->rank - 1; axis >= 0 && array->count; axis--) {
+        if (array->shape[axis] > 1 && array->strides[axis] != stride) return axis == array->rank - 1 ? GENERAL : ROWS;
+        stride *= array->shape[axis];
+    }
+    return DENSE;
+}
+
+static int may_overlap(const struct array *a, const struct array *b) {
+    return a->count && b->count && a->low < b->high && b->low < a->high;
+}
+
+/* Whether each axis steps past all that the axes of smaller strides span, so that no two elements meet. */
+static int is_nested(const struct array *array) {
+    for (int axis = 0; axis < array->rank && array->count; axis++) {
+        if (array->shape[axis] == 1) continue;
+        uint64_t step = llabs(array->strides[axis]), span = 0;
+        for (int other = 0; other < array->rank; other++) {
+            uint64_t other_step = llabs(array->strides[other]);
+            if (other != axis && other_step <= step) span += other_step * (array->shape[other] - 1);
+        }
+        if (step <= span) return 0;
+    }
+    return 1;
+}
+
+static char *gather(const struct array *array, int axis, const char *from, char *to) {
+    if (axis == array->rank) return (char *)memcpy(to, from, array->itemsize) + array->itemsize;
+    for (int64_t index = 0; index < array->shape[axis]; index++)
+        to = gather(array, axis + 1, from + index * array->strides[axis] * array->itemsize, to);
+    return to;
+}
+
+static int replace_by_copy(struct array *array) {
+    array->copy = malloc(array->count * array->itemsize);
+    if (!array->copy) return TECOMP_OUT_OF_MEMORY;
+    gather(array, 0, array->data, array->copy);
+    array->data = array->copy;
+    make_dense(array);
+    return TECOMP_OK;
+}
+
+/* Compiled code assumes that nothing shares memory with an output. */
+static int separate(struct array *arrays) {
+    for (struct array *output = arrays; output < arrays + ARRAYS; output++) {
+        if (!output->output) continue;
+        if (!is_nested(output)) return TECOMP_ARGUMENT_ERROR;
+        for (struct array *other = arrays; other < arrays + ARRAYS; other++) {
+            if (other == output || other->copy || !may_overlap(output, other)) continue;
+            int code = other->output ? TECOMP_ARGUMENT_ERROR : replace_by_copy(other);
+            if (code) return code;
+        }
+    }
+    return TECOMP_OK;
+}
+
+/* The call */
+
+static inline int64_t float_slot(double value) {
+    int64_t slot;
+    memcpy(&slot, &value, sizeof slot);
+    return slot;
+}
+
+static int64_t check(const struct array *arrays, int64_t *frame) {
+    frame[ITSELF_SLOT] = (intptr_t)frame;
+    for (const struct array *array = arrays; array < arrays + ARRAYS; array++) {
+        for (int axis = 0; axis < array->rank; axis++) frame[array->sizes_slot + axis] = array->shape[axis];
+        if (layout_of(array) > frame[CHOICE_SLOT]) frame[CHOICE_SLOT] = layout_of(array);
+    }
+    return tecomp_bind(frame);
+}
+
+static int launch(const struct array *arrays, int64_t *frame) {
+    for (const struct array *array = arrays; array < arrays + ARRAYS; array++) {
+        frame[array->address_slot] = (intptr_t)array->data;
+        for (int axis = 0; axis < array->rank; axis++) frame[array->strides_slot + axis] = array->strides[axis];
+    }
+    int64_t status = variants[frame[CHOICE_SLOT]](frame);
+    return status == 0 ? TECOMP_OK : status < 0 ? TECOMP_OUT_OF_MEMORY : code_of_site(status);
+}
+
+/* The frame holds the scalars, and zeros. */
+static int call(struct array *arrays, int64_t *frame) {
+    int code = runnable ? TECOMP_OK : TECOMP_LIBRARY_ERROR;
+    for (int number = 0; number < ARRAYS && !code; number++) code = measure(&arrays[number]);
+    if (!code) code = code_of_refusal(check(arrays, frame));
+    if (!code) code = separate(arrays);
+    if (!code) code = launch(arrays, frame);
+    for (int number = 0; number < ARRAYS; number++) free(arrays[number].copy);
+    return code;
+}
