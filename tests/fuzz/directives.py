@@ -1,6 +1,7 @@
 """Random directives for a random program. Most are legal; each is run as it is written, to learn the new axes."""
 
 import contextlib
+import re
 from dataclasses import dataclass, field
 
 from tecomp.ir import graph
@@ -129,19 +130,21 @@ class Directives:
 
     def vectorize(self, stage):
         loops = stage.loops if self.chance(0.2) else [loop for loop in stage.loops if not loop.reduces][-1:]
-        self.mark(stage, "vectorize", loops, lambda loop: not loop.reduces and not self.is_marked(stage, "vectorize"))
+        self.mark(stage, "vectorize", loops, lambda loop: not self.is_marked(stage, "vectorize"))
 
     def unroll(self, stage):
-        self.mark(stage, "unroll", stage.loops, lambda loop: loop.constant and loop.constant <= 8)
+        self.mark(stage, "unroll", stage.loops, lambda loop: (loop.constant or 4) <= 8)
 
     def parallel(self, stage):
         self.mark(stage, "parallel", stage.loops[: self.pick([1, 1, 3])], lambda loop: not loop.reduces)
 
     def compute_at(self, stage):
-        def reads_alone(other):
-            return not stage.output and stage.readers == [other] and not other.inlined
+        def serves(stage, host):
+            """Whether every reader of `stage` is `host`, or lies inside it."""
+            inside = [r is host or (r is not None and r.placed and serves(r, host)) for r in stage.readers]
+            return not stage.output and all(inside)
 
-        reader = self.among(self.stages, reads_alone)
+        reader = self.among(self.stages, lambda host: not host.inlined and serves(stage, host))
         if reader and reader.loops:
             loop = self.pick(reader.loops)
             self.run(f"s[{stage.name}].compute_at(s[{reader.name}], {loop.text})")
@@ -149,7 +152,7 @@ class Directives:
 
     def compute_inline(self, stage):
         def is_plain(stage):
-            hosts = any(loop.taken or loop.reduces for loop in stage.loops)
+            hosts = any(loop.taken or (loop.reduces and self.chance(0.8)) for loop in stage.loops)
             return not (stage.output or stage.touched or hosts or None in stage.readers)
 
         if self.among([stage], is_plain):
@@ -190,6 +193,17 @@ class Directives:
                 self.run(f"{name} = {name}[0]")
             self.hand_over(stage, name)
 
+    def experimental(self, stage):
+        reducing, data = ([loop for loop in stage.loops if loop.reduces == kind] for kind in (True, False))
+        if reducing and not any(loop.taken for loop in stage.loops):
+            short = [loop for loop in reducing if loop.constant and loop.constant <= 8]
+            calls = [f"accumulate_at({self.pick(stage.loops).text})", "widen()"]
+            calls += [f"interleave({loop.text})" for loop in short]
+            calls += [f"pack(shared={loop.text}, at={self.pick(stage.loops).text})" for loop in data[:1]]
+            self.run(f"s[{stage.name}].experimental.{self.pick(calls)}")
+            for loop in stage.loops:
+                loop.taken |= re.search(rf"{re.escape(loop.text)}[,)]", self.lines[-1]) is not None
+
     def apply(self, weights, count):
         for _ in range(count):
             if stage := self.among(self.stages, lambda stage: not stage.inlined):
@@ -205,7 +219,9 @@ class Directives:
         shaping = {self.split: 8, self.tile: 2, self.fuse: 3, self.reorder: 5, self.rfactor: 2}
         self.apply(shaping, count(1, 3 + 2 * len(self.stages)))
         marking = {self.compute_at: 8, self.vectorize: 6, self.unroll: 3, self.parallel: 3, self.compute_root: 0.3}
-        self.apply({**marking, self.split: 1, self.reorder: 0.5}, count(1, 3 + 2 * len(self.stages)))
+        self.apply(
+            {**marking, self.experimental: 2, self.split: 1, self.reorder: 0.5}, count(1, 3 + 2 * len(self.stages))
+        )
 
 
 def random_schedule(seed):
