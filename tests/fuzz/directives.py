@@ -29,7 +29,7 @@ class Stage:
     name: str
     loops: list
     readers: list = field(default_factory=list)
-    output: bool = False
+    output: bool = False  # or anything else that must stay where it is
     touched: bool = False
     placed: bool = False  # inlined, or computed at a loop of another stage
     inlined: bool = False
@@ -41,16 +41,18 @@ class Directives:
         self.pick, self.chance = program.pick, program.chance
         exec(program.definition(), self.names)
         roots = [output.name for output in program.outputs]
-        self.operations = graph.operations([self.names[name].node for name in roots])
         self.run(f"s = te.create_schedule([{', '.join(f'{name}.op' for name in roots)}])")
-        self.inputs, self.stages = {}, []
-        by_op = {self.names[tensor.name].node.op: tensor.name for tensor in reversed(program.tensors)}
-        stages = {}
-        for op in self.operations:
-            if isinstance(op, graph.Compute):
-                output = any(self.names[name].node.op is op for name in roots)
-                stages[op] = self.add_stage(by_op[op], output=output)
-        for op in self.operations:
+        self.inputs, self.stages, stages = {}, [], {}
+        by_op = {self.names[name].node.op: name for name in reversed(self.names) if re.fullmatch(r"[AT]\d+", name)}
+        operations = graph.operations([self.names[name].node for name in roots])
+        cells = [cell for op in operations for cell in getattr(op, "cell", ())]
+        for op in [*operations, *cells]:
+            if isinstance(op, graph.Compute | graph.ScatterAdd):
+                fixed = isinstance(op, graph.ScatterAdd) or any(self.names[name].node.op is op for name in roots)
+                stages[op] = self.add_stage(by_op[op], output=fixed or op in cells)
+                if op in cells:
+                    del stages[op].loops[0]  # the steps of a scan run in order
+        for op in [*operations, *cells]:
             for source in dict.fromkeys(tensor.op for tensor in op.inputs):
                 if source in stages:
                     stages[source].readers.append(stages.get(op))
@@ -172,12 +174,14 @@ class Directives:
 
     def hand_over(self, stage, name):
         """Stage `name` has taken over the formula of `stage`, which now reads it alone."""
-        stage.loops, new = self.loops_of(stage.name), self.add_stage(name, readers=[stage])
+        new, reducing = self.add_stage(name, readers=[stage]), [x for x in self.loops_of(stage.name) if x.reduces]
+        stage.loops = [loop for loop in stage.loops if not loop.reduces] + reducing
         for readers in [*self.inputs.values(), *(other.readers for other in self.stages if other is not new)]:
             readers[:] = [new if reader is stage else reader for reader in readers]
 
     def is_single(self, stage):
-        return len(self.names[stage.name].node.op.outputs) == 1 and not any(loop.taken for loop in stage.loops)
+        op = self.names[stage.name].node.op
+        return isinstance(op, graph.Compute) and len(op.outputs) == 1 and not any(loop.taken for loop in stage.loops)
 
     def cache_write(self, stage):
         if self.among([stage], lambda stage: not stage.touched and self.is_single(stage)):

@@ -26,6 +26,14 @@ BUDGETS = {3_000: 5, 60_000: 6, 500_000: 3, 3_000_000: 1}
 _SIZE_FUNCTIONS = SimpleNamespace(max=max)
 
 
+def _is_below(size, least):
+    """Whether `size` is a constant under `least`, which the definition itself may then refuse."""
+    try:
+        return eval(size, {"te": _SIZE_FUNCTIONS}) < least
+    except NameError:
+        return False
+
+
 class Program(Formulas):
     def __init__(self, seed):
         super().__init__(seed)
@@ -166,7 +174,8 @@ class Program(Formulas):
         axes = self.axes(source.shape)
         for place in places:
             size = f"(({source.shape[place]} - {reach}) // {stride} + 1)"
-            axes[place] = axes[place]._replace(extent=size if self.chance(self.risk * 3) else f"te.max({size}, 0)")
+            risky = self.chance(self.risk * 3) and not _is_below(size, 0)
+            axes[place] = axes[place]._replace(extent=size if risky else f"te.max({size}, 0)")
 
         def tap(leading, offsets):
             moved = [f"{stride} * {axes[at].name} + {dilation} * {by}" for at, by in zip(places, offsets, strict=True)]
@@ -256,6 +265,8 @@ class Program(Formulas):
 
     def scan(self):
         source, dtype = self.source(1, 3), self.usual_dtype()
+        if _is_below(source.shape[0], 2):
+            source = self.input([self.pick(SIZES), *source.shape[1:]], dtype)
         axes, back = self.axes(source.shape), self.pick([1, 1, 2])
         state, rest = self.placeholder(source.shape, dtype, "S"), axes[1:]
         # The oracle takes the steps one at a time, at the price of some hundred points each.
