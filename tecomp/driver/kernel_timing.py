@@ -49,18 +49,18 @@ class Timing:
         return self.bytes / self.median / 1e9
 
     def __repr__(self) -> str:
-        spread = f" ({_duration(self.min)} to {_duration(self.max)})" if len(self.results) > 1 else ""
-        speed = f", {_figure(self.gflop_per_s)} GFLOP/s" if self.gflop_per_s else ""
-        return f"median {_duration(self.median)}{spread}{speed}, {_figure(self.gb_per_s)} GB/s"
+        spread = f" ({duration(self.min)} to {duration(self.max)})" if len(self.results) > 1 else ""
+        speed = f", {figure(self.gflop_per_s)} GFLOP/s" if self.gflop_per_s else ""
+        return f"median {duration(self.median)}{spread}{speed}, {figure(self.gb_per_s)} GB/s"
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     unit, scale = next((pair for pair in _UNITS if seconds >= pair[1]), _UNITS[-1])
-    return f"{_figure(seconds / scale)} {unit}"
+    return f"{figure(seconds / scale)} {unit}"
 
 
 def time_calls(call: Callable[[], object], number: int, repeat: int, least_seconds: float) -> tuple[float, ...]:

@@ -44,7 +44,7 @@ class Variants:
         self._definition, self._contract, self._target = definition, contract, target
         self._layout, self._entry = layout, entry
         self._loaded: dict[tuple[Layout, ...], tuple[Loaded, ...]] = {}
-        self._dense: tuple[Layout, ...] = ("dense",) * len(layout.tensors)
+        self._dense: tuple[Layout, ...] = tuple(["dense" for _ in layout.tensors])
         self._typical: tuple[Plan, Conditions] | None = None
 
     def typical(self) -> Plan:
