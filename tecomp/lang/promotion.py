@@ -80,7 +80,7 @@ def working_dtype(dtype: str) -> str:
 
 
 def cast(node: ir.Expr, dtype: str) -> ir.Expr:
-    """`astype`, with constants folded, and with 16-bit floats reached only from wider floats."""
+    """`astype`, with constants folded, and with 16-bit floats left only by way of float32."""
     source = node.dtype
     if source == dtype:
         return node
@@ -94,8 +94,6 @@ def cast(node: ir.Expr, dtype: str) -> ir.Expr:
         return ir.Call("ne", node, ir.Const(0, source))
     if dtypes.is_complex(source) and not dtypes.is_complex(dtype):
         return cast(ir.Call("real", node), dtype)
-    if dtypes.is_half(dtype) and (source, dtype) != ("float64", "float16"):
-        return ir.Cast(cast(node, "float32"), dtype)
     return ir.Cast(node, dtype)
 
 

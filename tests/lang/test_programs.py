@@ -1,5 +1,6 @@
 """The language's constructs, compiled and run."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -52,6 +53,12 @@ def test_sizes_and_scalars_of_narrow_dtypes():
     X = te.placeholder((count,))
     kernel = tecomp.build([X, scale, te.compute((2 * count,), lambda i: X[i // 2] * scale)])
     np.testing.assert_array_equal(kernel(a[0], 0.5), a[0].repeat(2) / 2)
+
+
+def test_a_cast_to_bfloat16_rounds_once():
+    X = te.placeholder((1,), "int32")
+    kernel = tecomp.build([X, te.compute((1,), lambda i: X[i].astype(ml_dtypes.bfloat16))])
+    assert float(kernel(np.int32([(257 << 16) + 1]))[0]) == 258 << 16
 
 
 def test_an_array_times_a_variable_is_a_tensor():
