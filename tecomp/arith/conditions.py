@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from tecomp.arith.polynomial import Poly, is_ring_operation
 from tecomp.ir import dtypes, make
@@ -13,7 +14,13 @@ from tecomp.ir.traverse import walk
 DIVISIONS = ("floordiv", "floormod", "truncdiv", "truncmod")
 _HASH_MULTIPLIER = 2**31  # whoever multiplies by this much expects the product to wrap
 
-_divisors: weakref.WeakKeyDictionary[Expr, tuple[Expr, ...] | None] = weakref.WeakKeyDictionary()
+
+class _Summary(NamedTuple):
+    divisors: tuple[Expr, ...]
+    may_wrap: bool
+
+
+_summaries: weakref.WeakKeyDictionary[Expr, _Summary] = weakref.WeakKeyDictionary()
 
 
 def junction(condition: Expr) -> tuple[bool, tuple[Expr, Expr]] | None:
@@ -49,6 +56,25 @@ def is_index_operation(node: Expr) -> bool:
     return isinstance(node, Call | Select) and node.dtype == dtypes.INDEX
 
 
+def _summary(index: Expr) -> _Summary:
+    if not is_index_operation(index):
+        return _Summary((), False)
+    if index not in _summaries:
+        for node in walk(index, enter=lambda node: is_index_operation(node) and node not in _summaries):
+            if is_index_operation(node) and node not in _summaries:
+                parts = list(map(_summary, node.args))
+                if isinstance(node, Call):
+                    parts.append(_Summary(node.args[1:] if node.op in DIVISIONS else (), _may_wrap(node)))
+                found = dict.fromkeys([divisor for part in parts for divisor in part.divisors])
+                _summaries[node] = _Summary(tuple(found), any(part.may_wrap for part in parts))
+    return _summaries[index]
+
+
+def divisors(index: Expr) -> tuple[Expr, ...]:
+    """Those in both arms of a select too, the innermost first."""
+    return _summary(index).divisors
+
+
 def index_divisors(condition: Expr) -> tuple[Expr, ...] | None:
     """The divisors in an index comparison; None for any other condition.
 
@@ -57,13 +83,8 @@ def index_divisors(condition: Expr) -> tuple[Expr, ...] | None:
     """
     match condition:
         case Call("lt" | "le" | "eq" | "ne", (a, b)) if a.dtype == dtypes.INDEX:
-            if not a.args and not b.args:
-                return ()
-            if condition not in _divisors:
-                calls = [n for n in walk(a, b, enter=is_index_operation) if isinstance(n, Call) and n.dtype == a.dtype]
-                divisors = tuple([call.args[1] for call in calls if call.op in DIVISIONS])
-                _divisors[condition] = None if any(map(_may_wrap, calls)) else divisors
-            return _divisors[condition]
+            left, right = _summary(a), _summary(b)
+            return None if left.may_wrap or right.may_wrap else left.divisors + right.divisors
     return None
 
 

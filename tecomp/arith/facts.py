@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Self
 
-from tecomp.arith.conditions import DIVISIONS, is_index_operation
+from tecomp.arith.conditions import DIVISIONS, divisors, is_index_operation
 from tecomp.arith.knowledge import Knowledge
 from tecomp.arith.polynomial import Poly, apply_ring, is_ring_operation
 from tecomp.ir import make
@@ -119,35 +119,43 @@ class Facts(Knowledge):
         return Poly.atom(Call(op, a.to_expr(), b.to_expr()))
 
     def _divide(self, value: Poly, divisor: Poly) -> tuple[Poly, Poly]:
-        """Floor division and modulo."""
+        """Floor division and modulo. Neither divides anything that could overflow where `value` does not."""
         if not divisor.terms:
             return divisor, divisor
-        quotient, rest = value.divide(divisor)
+        quotient, rest = _split(value, divisor)
         constant = divisor.constant
-        if constant is not None:
-            whole = rest.terms.get((), 0) // constant
-            quotient, rest = quotient + whole, rest - whole * constant
         if rest.constant is not None and (constant is not None or not rest.terms):
             return quotient, rest
-        if not rest.fits:
-            quotient, rest = Poly.of(0), value
-        if not self.nonnegative(divisor):
-            return quotient + _opaque("floordiv", rest, divisor), _opaque("floormod", rest, divisor)
-        for carry in (0, 1) if constant is not None else (0,):
+        positive = self.nonnegative(divisor)
+        for carry in (0, 1) if constant else (0, -1) if rest.terms.get((), 0) < 0 else (0,):
             low = rest - divisor * carry
-            if self.nonnegative(low) and self.nonnegative(divisor - low - 1):
+            if positive and self.nonnegative(low) and self.nonnegative(divisor - low - 1):
                 return quotient + carry, low
+        quotient, rest = self._harmless_split(value, divisor)
+        if not positive:
+            return quotient + _opaque("floordiv", rest, divisor), _opaque("floormod", rest, divisor)
         for factor in _factors(rest, divisor):
             # (a * f + b) // (d * f) is a // d, if 0 <= b < f
-            (high, low), (smaller, left) = rest.divide(factor), divisor.divide(factor)
+            (high, low), (smaller, left) = _split(rest, factor), divisor.divide(factor)
             if high.terms and not left.terms and self.nonnegative(low) and self.nonnegative(factor - low - 1):
                 inner_quotient, inner_rest = self._divide(high, smaller)
                 return quotient + inner_quotient, inner_rest * factor + low
-        # A product of divisors that are not constants could overflow.
-        merged = self._merged(rest, divisor) if constant is not None else None
+        merged = self._merged(rest, divisor) if len(rest.terms) == 1 else None
         if merged is None or merged[1].constant is None:
             merged = rest, divisor
         return quotient + _opaque("floordiv", *merged), _opaque("floormod", _without_modulo(rest, divisor), divisor)
+
+    def _harmless_split(self, value: Poly, divisor: Poly) -> tuple[Poly, Poly]:
+        """`Poly.divide`, taking out only what leaves a remainder between `value` and something that fits."""
+        quotient, rest = value.varying.divide(divisor)
+        lone = [(len(key), c) for key, c in rest.terms.items()] == [(1, 1)]
+        number = value.terms.get((), 0)
+        kept = rest.terms.items() <= value.terms.items()
+        fits = not rest.terms or (lone and not (number and quotient.terms))
+        if not fits and not (kept and self.nonnegative(rest) and self.nonnegative(value.varying - rest)):
+            return Poly.of(0), value
+        whole = make.INTEGER_OPS["truncdiv"](number, divisor.constant or 0) if lone or number > 0 else 0
+        return quotient + whole, rest + number - divisor * whole
 
     def _merged(self, value: Poly, divisor: Poly) -> tuple[Poly, Poly] | None:
         """(x // a + y) // d is (x + y * a) // (a * d), for positive a and d."""
@@ -216,6 +224,9 @@ class _Bounder:
         monotone = rising or facts.nonnegative(-coefficient)
         match atom:
             case Select():
+                # Both arms enter the bound, so neither may rely on the condition to keep a divisor from zero.
+                if not all(facts.nonzero(facts.normal(divisor)) for divisor in divisors(atom)):
+                    return None
                 return self._either(at(facts.normal(atom.args[1])), at(facts.normal(atom.args[2])), upper)
             case Call("min" | "max" as op, (a, b)):
                 return self._either(at(a), at(b), upper, not monotone or (op == "max") == (rising == upper))
@@ -258,6 +269,13 @@ class _Bounder:
 
 def _opaque(op: str, value: Poly, divisor: Poly) -> Poly:
     return Poly.of(make.binary(op, value.to_expr(), divisor.to_expr()))
+
+
+def _split(value: Poly, divisor: Poly) -> tuple[Poly, Poly]:
+    """`Poly.divide`, with the constant term reduced by a constant divisor too."""
+    quotient, rest = value.divide(divisor)
+    whole = rest.terms.get((), 0) // divisor.constant if divisor.constant else 0
+    return quotient + whole, rest - divisor * whole
 
 
 def _factors(value: Poly, divisor: Poly) -> list[Poly]:

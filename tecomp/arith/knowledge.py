@@ -205,8 +205,9 @@ class Knowledge:
             case Call("abs", (arg,)):
                 return holds(coefficient * arg + rest) and holds(rest - coefficient * arg)
             case Call("floordiv", (numerator, denominator)) if holds(divisor := Poly.of(denominator)):
-                # divisor * atom lies in (numerator - divisor, numerator].
-                multiple = Poly.of(numerator) - divisor + 1 if rising else Poly.of(numerator)
+                # divisor * atom is the numerator less a remainder, which may be known to be 0.
+                exact = Poly.of(0) in self._highs.get(Call("floormod", numerator, denominator), ())
+                multiple = Poly.of(numerator) - divisor + 1 if rising and not exact else Poly.of(numerator)
                 times, remainder = coefficient.divide(divisor)
                 if remainder.terms:
                     proved = holds(coefficient * multiple + rest * divisor + divisor - 1)

@@ -26,7 +26,7 @@ class Accesses:
 
     def __init__(self, operations: Sequence[Operation], facts: Facts, faults: Faults) -> None:
         self._faults, self._sufficiency = faults, Sufficiency(faults)
-        self.searches: dict[Expr, list[Search]] = defaultdict(list)  # by the condition that makes them needless
+        self.searches: list[tuple[Expr, Search]] = []  # each with a condition that makes it needless
         self.sites: dict[int, Site] = {}
         self._bounds: dict[Expr, Subject] = {}
         self._numbered: dict[tuple[Operation, Place], KernelCheck] = {}
@@ -34,7 +34,7 @@ class Accesses:
         for op in operations:
             for use in uses(op, Scope(facts)):
                 if not use.by_data:
-                    self._at_call(use, self._sufficiency.ways(use.scope, use.index, use.limit))
+                    self._at_call(use, self._sufficiency.ways(use.scope, use.value, use.limit))
                     continue
                 check = self._number(use)
                 if not self._settled_without_data(use):
@@ -56,7 +56,7 @@ class Accesses:
             return
         search = Search(use, self._faults)
         if not search.is_constant:
-            self.searches[condition].append(search)
+            self.searches.append((condition, search))
             self._bounds.setdefault(either([way.inside for way in ways]), use.subject)
         elif error := search.error({}):
             raise error
@@ -65,19 +65,18 @@ class Accesses:
         """Whether the use is safe whatever the data, at all sizes but those at which it could overflow."""
         wider = use.scope.without_data(use.expressions)
         if wider is not None:
-            ways = [way for way in self._sufficiency.ways(wider, use.index, use.limit) if way.inside is TRUE]
+            ways = [way for way in self._sufficiency.ways(wider, use.value, use.limit) if way.inside is TRUE]
             if any(way.fits is not FALSE for way in ways):
                 self._at_call(use._replace(scope=wider), ways)
                 return True
-        return Safety(TRUE, TRUE) in self._sufficiency.ways(use.scope, use.index, use.limit)
+        return Safety(TRUE, TRUE) in self._sufficiency.ways(use.scope, use.value, use.limit)
 
     def describe(self) -> list[str]:
         lines = []
         for condition, subject in self._bounds.items():
-            if condition is FALSE:
-                lines.append(f"at the call: a search of the indices with which {subject}")
-            elif condition is not TRUE:
+            if condition is not TRUE:
                 text = format_expr(replace(condition, self._sufficiency.comparisons))
-                lines.append(f"at the call: {text}, since {subject}")
+                shortcut = "" if condition is FALSE else f"{text}, or else "
+                lines.append(f"at the call: {shortcut}a search, since {subject}")
         checks = [check for checks in self._in_kernel.values() for check in checks.values()]
         return lines + [f"in the kernel: {self.sites[check.outside].subject}" for check in checks]

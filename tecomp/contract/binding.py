@@ -25,7 +25,7 @@ class Checks(NamedTuple):
 
     inputs: list[Check]
     stages: list[Check]
-    searches: Mapping[Expr, list[Search]]  # each is needed only if its condition fails
+    searches: list[tuple[Expr, Search]]  # each is needed only if its condition fails
     byte_counts: list[Check]
 
 
@@ -111,10 +111,9 @@ class Binding:
         with deep_stack:
             values.update({var: value(solution.value) for var, solution in self._solutions.items()})
             run(self._checks)
-            for sufficient, searches in self._shared.searches.items():
-                for search in () if value(sufficient) else searches:
-                    if error := search.error(values):
-                        raise error
+            for sufficient, search in self._shared.searches:
+                if not value(sufficient) and (error := search.error(values)):
+                    raise error
             run(self._shared.byte_counts)
         return {var: values[var] for var in self._variables}
 
@@ -124,10 +123,9 @@ class Binding:
             return (Fail(Refusal.SHAPE),)
         searches, accesses = self._shared.searches, []
         if search:
-            for sufficient, group in searches.items():
-                accesses.append(If(make.negate(sufficient), tuple([s for each in group for s in each.statements()])))
+            accesses = [If(make.negate(sufficient), each.statements()) for sufficient, each in searches]
         elif searches:
-            accesses.append(If(make.negate(every(searches)), (Fail(Refusal.UNDECIDED),)))
+            accesses = [If(make.negate(every([sufficient for sufficient, _ in searches])), (Fail(Refusal.UNDECIDED),))]
         lets = [Let(var, solution.value) for var, solution in self._solutions.items()]
         return (*lets, *_failing(self._checks), *accesses, *_failing(self._shared.byte_counts))
 

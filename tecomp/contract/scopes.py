@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 
 from tecomp.arith.conditions import conjuncts
 from tecomp.arith.facts import Facts
 from tecomp.ir import make
-from tecomp.ir.expr import TRUE, Expr, Range, Var
+from tecomp.ir.expr import TRUE, ZERO, Expr, Range, Var
 from tecomp.ir.traverse import substitute, substitute_all
 
 Frame = Range | Expr  # a loop, or a condition that guards what is inside it
@@ -95,7 +96,10 @@ class Scope:
     def without_data(self, expressions: Sequence[Expr]) -> Scope | None:
         """A larger scope in which data plays no part, if `expressions` can do without the ranges that it sets."""
         lost: set[Var] = set()
-        frames = []
+        # That no axis is empty helps to simplify the others' sizes, so it is said first.
+        axes = itertools.takewhile(lambda frame: isinstance(frame, Range) and frame.start is ZERO, self.frames)
+        sizes = [parts(axis)[1] for axis in axes]
+        frames: list[Frame] = [make.lt(0, size) for size in sizes if size.pure and size.free.isdisjoint(self.variables)]
         for frame in self.frames:
             if is_pure(frame) and all(lost.isdisjoint(part.free) for part in parts(frame)):
                 frames.append(frame)

@@ -20,6 +20,7 @@ from tecomp.contract.uses import Use
 from tecomp.ir import make
 from tecomp.ir.expr import FALSE, Expr, Range, Var
 from tecomp.ir.loops import Block, Fail, For, If
+from tecomp.ir.traverse import free_variables
 
 _POINTS_AT_ONCE = 1 << 14  # NumPy tries this many points in about the time of a few interval evaluations
 _VAGUE = 1 << 32  # a range whose ends are this uncertain is not worth splitting before the indices that set them
@@ -39,6 +40,7 @@ class Search:
         self.frames = use.scope.frames_for(use.expressions)
         self.ranges = [frame for frame in self.frames if isinstance(frame, Range)]
         self.context = (*use.expressions, *[part for frame in self.frames for part in parts(frame)])
+        self._accepted = ""  # the values of the last call that passed, which the next one is likely to share
 
     @property
     def is_constant(self) -> bool:
@@ -47,7 +49,7 @@ class Search:
     @functools.cached_property
     def _tests(self) -> dict[Fault, Expr]:
         """What fails at a point of the scope, in order."""
-        index, limit = self.use.index, self.use.limit
+        index, limit = self.use.value, self.use.limit
         return {
             "zero divisor": self.faults.zero_divisor(index),
             "overflow": self.faults.overflow(index),
@@ -80,6 +82,9 @@ class Search:
         return bad
 
     def error(self, values: Values) -> Exception | None:
+        key = repr([values.get(var) for var in free_variables(self.context)])
+        if key == self._accepted:
+            return None
         for box in self._doubtful_boxes(values):
             axes = [np.arange(box[span.var][1] - box[span.var][0] + 1) + box[span.var][0] for span in self.ranges]
             grids = dict(zip([span.var for span in self.ranges], np.meshgrid(*axes, indexing="ij"), strict=True))
@@ -88,10 +93,11 @@ class Search:
                 bad = evaluate_arrays(test, points)
                 if bad.any():
                     # The index that lies farthest out says the most about the size that was needed.
-                    reach = abs(evaluate_arrays(self.use.index, points).astype("float64"))
+                    reach = abs(evaluate_arrays(self.use.value, points).astype("float64"))
                     distance, *coordinates = np.broadcast_arrays(np.where(bad, reach, -1), *grids.values())
                     point = {var: int(at.flat[distance.argmax()]) for var, at in zip(grids, coordinates, strict=True)}
-                    return self._site(fault).error(evaluate(self.use.index, {**values, **point}), values, point)
+                    return self._site(fault).error(evaluate(self.use.value, {**values, **point}), values, point)
+        self._accepted = key
         return None
 
     def _doubtful_boxes(self, values: Values) -> Iterator[Box]:
@@ -100,7 +106,8 @@ class Search:
         fixed = {var: (value, value) for var, value in values.items()}
         stack: list[Box] = [fixed]
         while stack:
-            box, widths, vague = stack.pop(), {}, False
+            box, vague = stack.pop(), False
+            widths: dict[Var, int] = {}
             for var, start, stop in self.ranges:
                 starts, stops = interval(start, box), interval(stop, box)
                 low, high = box.get(var, (starts[0], stops[1] - 1))

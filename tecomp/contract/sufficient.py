@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tecomp.arith.conditions import DIVISIONS, conjuncts, is_index_operation, junction
+from tecomp.arith.conditions import conjuncts, divisors, is_index_operation, junction
 from tecomp.arith.polynomial import Poly
 from tecomp.contract.faults import Faults, either, every
 from tecomp.contract.magnitudes import Magnitudes
 from tecomp.contract.scopes import Scope
 from tecomp.ir import make
-from tecomp.ir.expr import FALSE, TRUE, ZERO, Call, Expr, Range, Select
+from tecomp.ir.expr import FALSE, TRUE, ZERO, Expr, Range, Select
 from tecomp.ir.traverse import replace, walk
 
 _MOST_SPLITS = 4  # nested case splits: each may double the size of the condition
@@ -59,9 +59,7 @@ class Sufficiency:
 
     def _one_case(self, scope: Scope, index: Expr, limit: Expr | None) -> Expr:
         facts = scope.facts
-        nodes = walk(index, enter=is_index_operation)
-        divisions = [n for n in nodes if isinstance(n, Call) and is_index_operation(n) and n.op in DIVISIONS]
-        needs = [self._nonzero(scope, facts.normal(division.args[1])) for division in divisions]
+        needs = [self._nonzero(scope, facts.normal(divisor)) for divisor in divisors(index)]
         if limit is not None:
             value = facts.normal(index)
             needs += [self._nonnegative(scope, gap) for gap in (value, facts.normal(limit) - value - 1)]

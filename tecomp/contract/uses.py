@@ -20,25 +20,25 @@ Place = tuple[Read | ScatterAdd | Reduce, int]
 
 
 class Use(NamedTuple):
-    """At each point of `scope`, `index` must neither fail nor, if there is a `limit`, leave [0, limit)."""
+    """At each point of `scope`, the index `value` must neither fail nor, if there is a `limit`, leave [0, limit)."""
 
     scope: Scope
-    index: Expr
+    value: Expr
     limit: Expr | None
     place: Place
     subject: Subject
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
-        return (self.index,) if self.limit is None else (self.index, self.limit)
+        return (self.value,) if self.limit is None else (self.value, self.limit)
 
     @property
     def by_data(self) -> bool:
-        return self.scope.by_data or not self.index.pure
+        return self.scope.by_data or not self.value.pure
 
 
 def uses(op: Operation, root: Scope) -> Iterator[Use]:
-    """Producers come first, so that each use may take it that the indices it depends on are good."""
+    """Outer scopes come first, so that each use may take it that the ranges around it are good."""
     match op:
         case Compute():
             yield from _in_formulas(op, [(body, _grid(root, op.axes, op.shape)) for body in op.bodies])
@@ -67,7 +67,7 @@ def _in_formulas(op: Operation, roots: Sequence[tuple[Expr, Scope]]) -> Iterator
     reached: dict[Expr, dict[Scope, None]] = defaultdict(dict)
     for root, scope in roots:
         reached[root][scope] = None
-    found: list[list[Use]] = []
+    found: list[list[Use]] = []  # consumers first
     for node in reversed(walk(*[root for root, _ in roots], enter=lambda node: not node.pure)):
         if node.pure:
             continue
@@ -75,7 +75,7 @@ def _in_formulas(op: Operation, roots: Sequence[tuple[Expr, Scope]]) -> Iterator
             for operand, inner in _operands(node, scope):
                 reached[operand][inner] = None
             found.append(list(_in_node(op, node, scope)))
-    return (use for group in reversed(found) for use in group)
+    return iter(sorted([use for group in found[::-1] for use in group], key=lambda use: len(use.scope.frames)))
 
 
 def _fewest(scopes: list[Scope], most: int) -> list[Scope]:
