@@ -141,7 +141,8 @@ class Interface:
         yield f"    int64_t frame[{frame.words}] = {{0}};"
         for var in self._programs.scalars:
             value = f"{self._labels[var]}_value"
-            yield f"    frame[{frame.variable[var]}] = {f'float_slot({value})' if dtypes.is_float(var.dtype) else value};"
+            slot = f"float_slot({value})" if dtypes.is_float(var.dtype) else value
+            yield f"    frame[{frame.variable[var]}] = {slot};"
         yield "    return call(arrays, frame);\n}"
         yield f"int {self._name}_set_num_threads(int count) {{ return set_threads(count); }}"
         yield f"int {self._name}_format_version(void) {{ return {VERSION}; }}\n"

@@ -11,7 +11,7 @@ import numpy as np
 
 from tecomp.errors import LibraryError, Location
 from tecomp.ir import dtypes, limits
-from tecomp.ir.expr import Call, Cast, Const, Expr, Range, Read, Reduce, Reducer, Reinterpret, Select, Var
+from tecomp.ir.expr import Call, Cast, Const, Expr, Range, Read, Reduce, Reducer, Select, Var
 from tecomp.ir.graph import Compute, OpCall, Operation, Placeholder, Requirement, Scan, ScatterAdd, Tensor
 from tecomp.ir.primitives import PRIMITIVES
 from tecomp.ir.reducers import builtin_reducer
@@ -62,10 +62,6 @@ class Decoder:
                 return Read(tensor, self._indices(subscripts, len(tensor.shape)))
             case ["cast", dtype, value]:
                 return Cast(self.get(value, Expr), _dtype(dtype))
-            case ["reinterpret", dtype, position]:
-                value = self.get(position, Expr)
-                expect(dtypes.itemsize(_dtype(dtype)) == dtypes.itemsize(value.dtype), "the dtypes differ in size")
-                return Reinterpret(value, dtype)
             case ["select", condition, then, otherwise]:
                 a, b = self.all([then, otherwise], Expr)
                 expect(a.dtype == b.dtype, "the branches differ in dtype")

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tecomp.errors import DefinitionError
-from tecomp.ir.expr import Call, Cast, Const, Expr, Read, Reduce, Reducer, Reinterpret, Select, Var
+from tecomp.ir.expr import Call, Cast, Const, Expr, Read, Reduce, Reducer, Select, Var
 from tecomp.ir.graph import Callback, Compute, OpCall, Operation, Placeholder, Scan, ScatterAdd, Tensor, operations
 from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import walk
@@ -97,8 +97,6 @@ class Encoder:
                 return ["read", self._tensor(node.tensor), args]
             case Cast():
                 return ["cast", node.dtype, *args]
-            case Reinterpret():
-                return ["reinterpret", node.dtype, *args]
             case Select():
                 return ["select", *args]
             case Reduce():

@@ -13,16 +13,15 @@ def _same(names: str) -> dict[str, str]:
     return {name: name for name in names.split()}
 
 
-# Stored name: key of `ir.primitives.PRIMITIVES`.
+# Stored name: key of `ir.primitives.PRIMITIVES`. Primitives that only lowering makes have no stored name.
 FUNCTIONS = {
     "subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg",
     "floor_divide": "floordiv", "remainder": "floormod", "trunc_divide": "truncdiv", "fmod": "truncmod",
     "minimum": "min", "maximum": "max", "left_shift": "shl", "right_shift": "shr",
     "equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le",
-    "minimum_or_second": "lesser", "maximum_or_second": "greater",
     **_same("add abs sign power and or xor not isnan isinf isfinite floor ceil trunc round sqrt rsqrt"),
     **_same("exp expm1 log log1p log2 log10 sigmoid tanh sin cos tan asin acos atan sinh cosh erf atan2"),
-    **_same("real imag conj complex add_overflows sub_overflows mul_overflows rounded fma"),
+    **_same("real imag conj complex rounded"),
 }  # fmt: skip
 FUNCTION_NAMES = {primitive: name for name, primitive in FUNCTIONS.items()}
 
