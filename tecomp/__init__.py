@@ -1,6 +1,10 @@
 """tecomp: write a tensor's element formula once, and run it at every size."""
 
 from tecomp import nd, ops, te
+from tecomp.compat import TVMError, context, cpu, device, tir, topi
+from tecomp.driver.build import build
+from tecomp.driver.jit import jit
+from tecomp.driver.kernel import Kernel
 from tecomp.errors import (
     ArgumentError,
     BoundsError,
@@ -20,13 +24,22 @@ __all__ = [
     "BoundsError",
     "DefinitionError",
     "GradientError",
+    "Kernel",
     "LibraryError",
     "ScheduleError",
     "ShapeError",
+    "TVMError",
     "TecompError",
+    "build",
+    "context",
+    "cpu",
+    "device",
     "get_num_threads",
+    "jit",
     "nd",
     "ops",
     "set_num_threads",
     "te",
+    "tir",
+    "topi",
 ]

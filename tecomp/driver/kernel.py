@@ -55,7 +55,7 @@ class Kernel:
         self._contract = derive_contract(definition.args, definition.name)
         self._caller = Caller(definition, self._contract, self._target)
         if definition.script is not None and definition.script.steps:
-            self._caller.variants.typical()  # some illegal schedules show only once they are lowered
+            _ = self._caller.variants.typical().program  # some illegal schedules show only once they are lowered
         self.__call__ = self._caller.entry.function(self._caller.call)
         self._attempt = self._caller.attempt  # gives NotImplemented where `__call__` would turn to Python
         self.__name__ = definition.name
