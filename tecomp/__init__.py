@@ -5,6 +5,7 @@ from tecomp.compat import TVMError, context, cpu, device, tir, topi
 from tecomp.driver.build import build
 from tecomp.driver.jit import jit
 from tecomp.driver.kernel import Kernel
+from tecomp.driver.loop_program import auto_schedule, lower
 from tecomp.errors import (
     ArgumentError,
     BoundsError,
@@ -30,12 +31,14 @@ __all__ = [
     "ShapeError",
     "TVMError",
     "TecompError",
+    "auto_schedule",
     "build",
     "context",
     "cpu",
     "device",
     "get_num_threads",
     "jit",
+    "lower",
     "nd",
     "ops",
     "set_num_threads",

@@ -120,7 +120,7 @@ class Needs:
 
     def broadcast(self, *shapes: Sequence[Size]) -> Shape:
         """NumPy's broadcasting, except that a size which only the call knows to be 1 does not stretch."""
-        result = list(max([(), *shapes], key=len))
+        result = [*sorted(shapes, key=len)[-1]] if shapes else []
         for shape in shapes:
             for axis in range(-len(shape), 0):
                 if not same(result[axis], shape[axis]):
