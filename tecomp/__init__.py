@@ -1,11 +1,15 @@
 """tecomp: write a tensor's element formula once, and run it at every size."""
 
-from tecomp import nd, ops, te
+from tecomp import nd, ops, runtime, te
 from tecomp.compat import TVMError, context, cpu, device, tir, topi
+from tecomp.display.views import install as _install_views
 from tecomp.driver.build import build
+from tecomp.driver.grad import grad, value_and_grad
 from tecomp.driver.jit import jit
 from tecomp.driver.kernel import Kernel
+from tecomp.driver.load import load_module
 from tecomp.driver.loop_program import auto_schedule, lower
+from tecomp.driver.torch_bridge import to_torch
 from tecomp.errors import (
     ArgumentError,
     BoundsError,
@@ -16,6 +20,11 @@ from tecomp.errors import (
     ShapeError,
     TecompError,
 )
+from tecomp.registry.catalog import get_op, register_gradient, register_op
+from tecomp.registry.context import InferenceContext
+from tecomp.registry.inference import infer_shapes
+from tecomp.registry.library import export_op_library, load_op_library
+from tecomp.runtime.cache import clear_cache
 from tecomp.runtime.pool import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
@@ -25,6 +34,7 @@ __all__ = [
     "BoundsError",
     "DefinitionError",
     "GradientError",
+    "InferenceContext",
     "Kernel",
     "LibraryError",
     "ScheduleError",
@@ -33,16 +43,30 @@ __all__ = [
     "TecompError",
     "auto_schedule",
     "build",
+    "clear_cache",
     "context",
     "cpu",
     "device",
+    "export_op_library",
     "get_num_threads",
+    "get_op",
+    "grad",
+    "infer_shapes",
     "jit",
+    "load_module",
+    "load_op_library",
     "lower",
     "nd",
     "ops",
+    "register_gradient",
+    "register_op",
     "set_num_threads",
     "te",
     "tir",
+    "to_torch",
     "topi",
+    "value_and_grad",
 ]
+
+_install_views()
+vars(runtime)["load_module"] = load_module  # TVM's path to it; the package itself lies below the driver

@@ -1,6 +1,8 @@
 """The formula language: variables, tensors, reductions and scalar functions."""
 
+from tecomp.autodiff.gradient import gradient
 from tecomp.compat import schedule
+from tecomp.driver.loop_program import create_prim_func
 from tecomp.lang.algebra import from_sympy, to_sympy
 from tecomp.lang.te import (
     Tensor,
@@ -94,6 +96,7 @@ __all__ = [
     "const",
     "cos",
     "cosh",
+    "create_prim_func",
     "create_schedule",
     "div",
     "erf",
@@ -104,6 +107,7 @@ __all__ = [
     "floormod",
     "fmod",
     "from_sympy",
+    "gradient",
     "if_then_else",
     "imag",
     "indexdiv",

@@ -16,6 +16,7 @@ class FormulaSimplifier:
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
         self._done: dict[Expr, Expr] = {}
+        self._safe: dict[Expr, bool] = {}
 
     def index(self, value: Expr) -> Expr:
         """A subscript, a size or a loop bound."""
@@ -40,7 +41,10 @@ class FormulaSimplifier:
             return simplified.value(node.index)
         args = tuple([self._done[arg] for arg in node.args])
         if isinstance(node, Select):
-            return make.select(*args)
+            chosen = make.select(*args)
+            if not isinstance(chosen, Select) or chosen.args != args or (args[1].pure and args[2].pure):
+                return chosen
+            return Select(*args, eager=node.eager or (self._is_safe(args[1]) and self._is_safe(args[2])))
         if isinstance(node, Checked) and args[1] is TRUE:
             return args[0]
         node = node if args == node.args else node.with_args(args)
@@ -50,6 +54,24 @@ class FormulaSimplifier:
             case Call("not", (a,)) if a.dtype == "bool":
                 return make.negate(a)
         return node
+
+    def _is_safe(self, root: Expr) -> bool:
+        """Whether it stays inside its tensors under any condition."""
+        safe = self._safe
+        for node in walk(root, enter=lambda node: not node.pure and node not in safe):
+            if node not in safe:
+                safe[node] = node.pure or (
+                    not isinstance(node, Checked | Reduce | Load)
+                    and all(safe[arg] for arg in node.args)
+                    and (not isinstance(node, Read) or self._is_inside(node))
+                )
+        return safe[root]
+
+    def _is_inside(self, read: Read) -> bool:
+        return all(
+            self.facts.prove(make.le(0, index)) and self.facts.prove(make.lt(index, size))
+            for index, size in zip(read.args, read.tensor.shape, strict=True)
+        )
 
     def _reduction(self, node: Reduce) -> Reduce:
         inner, ranges = self, []

@@ -130,15 +130,19 @@ class Reinterpret(Expr):
 
 
 class Select(Expr):
-    """`args` is (condition, then, otherwise). Only the chosen branch touches memory or can fail."""
+    """`args` is (condition, then, otherwise). Only the chosen branch touches memory or can fail.
 
-    __slots__ = ()
+    The compiler marks it `eager` once it knows that evaluating both branches is safe.
+    """
 
-    def __new__(cls, condition: Expr, then: Expr, otherwise: Expr) -> Select:
-        return _node(cls, None, then.dtype, (condition, then, otherwise), True)
+    __slots__ = ("eager",)
+    eager: bool
+
+    def __new__(cls, condition: Expr, then: Expr, otherwise: Expr, *, eager: bool = False) -> Select:
+        return _node(cls, eager, then.dtype, (condition, then, otherwise), True, eager=eager)
 
     def with_args(self, args: Sequence[Expr]) -> Expr:
-        return Select(*args)
+        return Select(*args, eager=self.eager)
 
 
 class Read(Expr):

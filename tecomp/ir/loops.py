@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tecomp.ir.expr import ZERO, Expr, Var
+from tecomp.ir import make
+from tecomp.ir.expr import TRUE, ZERO, Expr, Var
 from tecomp.ir.graph import Callback
 
 LoopKind = Literal["serial", "parallel", "unrolled", "vectorized"]
+Scope = Literal["argument", "scratch", "registers"]
 
 # The number of threads that a call may use. It shapes the tasks, and must never change a result.
 THREADS = Var("threads", nonnegative=True)
@@ -17,17 +19,28 @@ THREADS = Var("threads", nonnegative=True)
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """Memory. `strides` count elements. A scratch buffer is dense, and its shape depends on parameters alone."""
+    """Memory. `strides` count elements. A scratch buffer is dense, and its shape depends on parameters alone.
+
+    In a flat program every access has one subscript, which counts elements, whatever the buffer's shape.
+    """
 
     name: str
     dtype: str
     shape: tuple[Expr, ...]
     strides: tuple[Expr, ...]
     # "registers": small, of constant shape, and subscripted by constants once loops are unrolled.
-    scope: Literal["argument", "scratch", "registers"] = "scratch"
+    scope: Scope = "scratch"
     # Whole vectors always fit along the last axis, and the lanes that a tail leaves idle belong to nobody.
     padded: bool = False
     view_of: Buffer | None = None  # the buffer whose memory this one shares, under another dtype
+
+
+def dense_strides(shape: Sequence[Expr]) -> tuple[Expr, ...]:
+    return tuple([make.product(shape[axis + 1 :]) for axis in range(len(shape))])
+
+
+def scratch(name: str, dtype: str, shape: Sequence[Expr], scope: Scope = "scratch", padded: bool = False) -> Buffer:
+    return Buffer(name, dtype, tuple(shape), dense_strides(shape), scope, padded)
 
 
 @dataclass(frozen=True)
@@ -35,7 +48,8 @@ class For:
     """`var` runs over [start, start + extent).
 
     An unrolled or a vectorized loop starts at 0, and its extent is at most the constant `bound`. A vectorized
-    loop is one vector of `bound` lanes, masked to its extent, and holds no other loop.
+    loop is one vector of `bound` lanes, masked to its extent, and holds no other loop. After
+    `simplify`, that extent is at least 1.
     """
 
     var: Var
@@ -97,29 +111,19 @@ class Invoke:
 
 
 @dataclass(frozen=True)
-class Prefetch:
-    """A hint that an element will be needed soon. It may lie outside the buffer: nothing is read."""
-
-    buffer: Buffer
-    indices: tuple[Expr, ...]
-
-
-@dataclass(frozen=True)
 class Transpose:
-    """`tile[c, r] = source[index]` for `row = r < rows`, `c < columns`, where `c` adds to the flat `index`.
+    """Fills a square tile: `tile[c, r] = source[index + c]`, the flat `index` being taken at `row = r`.
 
-    It loads whole rows and transposes them in registers. The rest of the square tile gets arbitrary values.
+    It loads whole rows and transposes them in registers.
     """
 
     tile: Buffer
     source: Buffer
     index: Expr
     row: Var
-    rows: Expr
-    columns: Expr
 
 
-Stmt = For | Store | Let | If | Allocate | Free | Fail | Invoke | Prefetch | Transpose
+Stmt = For | Store | Let | If | Allocate | Free | Fail | Invoke | Transpose
 Block = tuple[Stmt, ...]
 
 
@@ -155,10 +159,8 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
             return (stmt.condition,)
         case Fail():
             return (stmt.detail,)
-        case Prefetch():
-            return stmt.indices
         case Transpose():
-            return (stmt.index, stmt.rows, stmt.columns)
+            return (stmt.index,)
     return ()
 
 
@@ -175,10 +177,8 @@ def with_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             return replace(stmt, condition=change(stmt.condition))
         case Fail():
             return Fail(stmt.site, change(stmt.detail))
-        case Prefetch():
-            return Prefetch(stmt.buffer, tuple([change(index) for index in stmt.indices]))
         case Transpose():
-            return replace(stmt, index=change(stmt.index), rows=change(stmt.rows), columns=change(stmt.columns))
+            return replace(stmt, index=change(stmt.index))
     return stmt
 
 
@@ -198,3 +198,22 @@ def map_statements(block: Block, rule: Callable[[Stmt], Block]) -> Block:
 
 def map_expressions(block: Block, change: Callable[[Expr], Expr]) -> Block:
     return map_statements(block, lambda stmt: (with_expressions(stmt, change),))
+
+
+def written(block: Block) -> set[Buffer]:
+    """The buffers that a block may change."""
+    found = set()
+    for stmt in statements(block):
+        if isinstance(stmt, Store | Allocate):
+            found.add(stmt.buffer.view_of or stmt.buffer)
+        elif isinstance(stmt, Transpose | Invoke):
+            found.add(stmt.tile if isinstance(stmt, Transpose) else stmt.buffers[-1])
+    return found
+
+
+def all_expressions(block: Block) -> list[Expr]:
+    return [value for stmt in statements(block) for value in expressions(stmt)]
+
+
+def guarded(condition: Expr, block: Block) -> Block:
+    return block if condition is TRUE else (If(condition, block),)

@@ -36,7 +36,6 @@ from tecomp.ir.loops import (
     If,
     Invoke,
     Let,
-    Prefetch,
     Program,
     Stmt,
     Store,
@@ -113,6 +112,8 @@ class Printer:
                 return f"not {at(a, 3)}", 3
             case Call("neg" | "not" as op, (a,)):
                 return ("-" if op == "neg" else "~") + at(a, _UNARY), _UNARY
+            case Call("fma", (a, b, c)):
+                return f"{at(c, 9)} + {at(a, 10)} * {at(b, 11)}", 9
             case Call("rounded", (a,)):
                 return texts[a]
             case Call(op):
@@ -190,11 +191,9 @@ class Printer:
             case Invoke():
                 *inputs, output = [self.name(buffer) for buffer in stmt.buffers]
                 return f"{output}[...] = callback({', '.join(inputs)})"
-            case Prefetch():
-                return f"prefetch({text(Load(stmt.buffer, stmt.indices))})"
             case Transpose():
-                row = f"{self.name(stmt.source)}[{text(stmt.index)}:][:{text(stmt.columns)}]"
-                rows = f"{row} for {self.name(stmt.row)} in range({text(stmt.rows)})"
+                row = f"{self.name(stmt.source)}[{text(stmt.index)}:][:{text(stmt.tile.shape[0])}]"
+                rows = f"{row} for {self.name(stmt.row)} in range({text(stmt.tile.shape[0])})"
                 return f"{self.name(stmt.tile)} = transpose({rows})"
 
 

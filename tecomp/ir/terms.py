@@ -1,7 +1,7 @@
 """Operators over expressions, for numerical formulas in which every rounding counts.
 
-Nothing is folded or reordered, and a product fuses with a sum only where `fma` says so. A Python number takes
-the dtype of the term beside it.
+They are for the passes after scheduling, where a product fuses with a sum only if `fma` says so. Nothing is folded
+or reordered. A Python number takes the dtype of the term beside it.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tecomp.ir import dtypes
 from tecomp.ir.expr import Call, Cast, Const, Expr, Reinterpret, Select
 
 
@@ -53,18 +52,13 @@ class Term:
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__ = __rmul__ = _operator("mul")
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
     __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
     __lshift__, __rshift__ = _operator("shl"), _operator("shr")
     __lt__, __gt__ = _operator("lt"), _operator("lt", True)
     __le__, __ge__ = _operator("le"), _operator("le", True)
     equals, differs = _operator("eq"), _operator("ne")
-
-    def __mul__(self, other: Term | float) -> Term:
-        product = call("mul", self, other)
-        return call("rounded", product) if dtypes.is_float(self.dtype) else product
-
-    __rmul__ = __mul__
 
     def __neg__(self) -> Term:
         return call("neg", self)
@@ -125,7 +119,8 @@ def call(op: str, *operands: Operand) -> Term:
 
 
 def where(condition: Term, then: Operand, otherwise: Operand) -> Term:
-    return Term(Select(condition.node, *_nodes(then, otherwise)))
+    """Evaluates both branches, as a call evaluates all its operands."""
+    return Term(Select(condition.node, *_nodes(then, otherwise), eager=True))
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Term:

@@ -29,7 +29,9 @@ def walk(*roots: Expr, enter: Callable[[Expr], bool] | None = None, eager: bool 
 
 def eager_args(node: Expr) -> tuple[Expr, ...]:
     """The operands that are evaluated whenever `node` is."""
-    return () if isinstance(node, Reduce) else node.args[:1] if isinstance(node, Select) else node.args
+    if isinstance(node, Select) and not node.eager:
+        return node.args[:1]
+    return () if isinstance(node, Reduce) else node.args
 
 
 def reads(*roots: Expr) -> list[Read]:

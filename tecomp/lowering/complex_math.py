@@ -163,7 +163,7 @@ def _tanh(z: Complex) -> Complex:
     near = Complex(where(x.equals(0), x, sinh * call("cosh", x) / divisor), where(y.equals(0), y, product / divisor))
     decay = call("exp", -abs(x))
     lost = ~call("isfinite", y)
-    far = Complex(call("sign", x), where(lost, 0, 4 * product * decay * decay))
+    far = Complex(call("sign", x), where(lost, copysign(y.constant(0), y), 4 * product * decay * decay))
     return _choose((abs(x) > x.format.fraction / 2) & (~lost | call("isinf", x)), far, near)
 
 

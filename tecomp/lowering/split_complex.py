@@ -1,20 +1,19 @@
 """Replace each complex value by its two real parts, so that no later pass meets a complex dtype.
 
-Needs flat buffers. Memory that the caller or a callback sees keeps its parts interleaved; any other buffer becomes
+Needs a flat program. Memory that the caller or a callback sees keeps its parts interleaved; any other buffer becomes
 one plane for each part, which vectors load with no shuffling.
 """
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
 from tecomp.ir import dtypes, loops, make
 from tecomp.ir.expr import Call, Cast, Checked, Const, Expr, Load, Reduce, Reducer, Select, Var
-from tecomp.ir.loops import Allocate, Block, Buffer, For, Free, Invoke, Let, Prefetch, Program, Stmt, Store, Transpose
+from tecomp.ir.loops import Allocate, Block, Buffer, Free, Invoke, Let, Program, Stmt, Store
 from tecomp.ir.terms import Term
-from tecomp.ir.traverse import substitute, walk
+from tecomp.ir.traverse import walk
 from tecomp.lowering.complex_math import OPERATIONS, Complex, multiply_add
 
 # A real expression alone, or the real and the imaginary part of a complex one.
@@ -23,7 +22,7 @@ Parts = tuple[Expr, ...]
 
 def split_complex(program: Program) -> Program:
     statements = list(loops.statements(program.body))
-    nodes = walk(*[expr for stmt in statements for expr in loops.expressions(stmt)])
+    nodes = walk(*loops.all_expressions(program.body))
     allocated = [stmt.buffer for stmt in statements if isinstance(stmt, Allocate)]
     if not any(dtypes.is_complex(item.dtype) for items in (allocated, nodes) for item in items):
         return program
@@ -56,22 +55,21 @@ class _Splitter:
             case Let(var, value):
                 return tuple(map(Let, self.variable(var), self.parts(value)))
             case Store(buffer, (index,), value) if dtypes.is_complex(buffer.dtype):
-                # Either part may read the element that is being written, so nothing is stored until all is known.
-                held = Var("value", value.dtype)
-                position = self.real(index)
-                stores = zip(self.place(buffer), self.variable(held), strict=True)
-                return (
-                    *self.statement(Let(held, value)),
-                    *[Store(place.buffer, place.indices(position), part) for place, part in stores],
-                )
+                return self.store(Load(buffer, (index,)), value)
             case Allocate(buffer) | Free(buffer) if buffer in self.planar:
                 return tuple([type(stmt)(place.buffer) for place in self.place(buffer)])
-            case Prefetch(buffer, (index,)):
-                places = self.place(buffer)
-                return tuple([Prefetch(at.buffer, at.indices(self.real(index))) for at in places if not at.offset])
-            case Transpose() if dtypes.is_complex(stmt.tile.dtype):
-                return loops.map_statements((_as_loops(stmt),), self.statement)
         return (loops.with_expressions(stmt, self.real),)
+
+    def store(self, element: Load, value: Expr) -> Block:
+        match value:
+            case Call("add", (total, Call("mul", factors))) if total is element:
+                parts = _parts(multiply_add(*[_complex(self.parts(term)) for term in (*factors, total)]))
+            case _:
+                parts = self.parts(value)
+        # Either part may read the element that is being written, so nothing is stored until both are known.
+        held, index = self.variable(Var("value", value.dtype)), self.real(element.args[0])
+        stores = zip(self.place(element.buffer), held, strict=True)
+        return (*map(Let, held, parts), *[Store(place.buffer, place.indices(index), part) for place, part in stores])
 
     def place(self, buffer: Buffer) -> tuple[_Place, ...]:
         if not dtypes.is_complex(buffer.dtype):
@@ -82,7 +80,7 @@ class _Splitter:
                 planes = [replace(real, name=f"{buffer.name}.{part}") for part in Complex._fields]
                 self.places[buffer] = tuple([_Place(plane, 1, 0) for plane in planes])
             else:
-                view = replace(real, shape=(make.mul(buffer.shape[0], 2),), view_of=buffer)
+                view = replace(real, view_of=buffer)
                 self.places[buffer] = (_Place(view, 2, 0), _Place(view, 2, 1))
         return self.places[buffer]
 
@@ -119,15 +117,13 @@ class _Splitter:
             case Load() if is_complex:
                 return tuple([Load(place.buffer, place.indices(operands[0][0])) for place in self.place(node.buffer)])
             case Select():
-                return tuple([Select(operands[0][0], *pair) for pair in zip(*operands[1:], strict=True)])
+                return tuple([node.with_args([*operands[0], *pair]) for pair in zip(*operands[1:], strict=True)])
             case Checked():
                 return tuple([node.with_args([part, *operands[1], *operands[2]]) for part in operands[0]])
             case Cast() if is_complex or len(operands[0]) == 2:
                 return _cast(operands[0], node.dtype)
             case Call("complex"):
                 return (*operands[0], *operands[1])
-            case Call("add", (other, Call("mul", factors)) | (Call("mul", factors), other)) if is_complex:
-                return _parts(multiply_add(*[_complex(self.done[term]) for term in (*factors, other)]))
             case Call(op) if len(operands[0]) == 2:
                 return _parts(OPERATIONS[op](*map(_complex, operands)))
         args = tuple([value for (value,) in operands])
@@ -163,12 +159,3 @@ def _cast(parts: Parts, dtype: str) -> Parts:
     if dtypes.is_complex(dtype):
         return (*converted, Const(0, converted[0].dtype))[:2]
     return (Call("or", *converted),) if dtype == "bool" else (converted[0],)
-
-
-def _as_loops(stmt: Transpose) -> For:
-    """The register shuffles of a transpose are for real lanes, so complex elements move one at a time."""
-    row, column = Var("row"), Var("column")
-    source = Load(stmt.source, (make.add(substitute(stmt.index, {stmt.row: row}), column),))
-    side = make.expr(math.isqrt(make.constant(stmt.tile.shape[0]) or 0))
-    store = Store(stmt.tile, (make.add(make.mul(column, side), row),), source)
-    return For(row, stmt.rows, (For(column, stmt.columns, (store,)),))

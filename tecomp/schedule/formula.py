@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from tecomp.arith.facts import Facts
 from tecomp.arith.formulas import FormulaSimplifier
 from tecomp.arith.polynomial import Poly
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import ZERO, Call, Expr, Read, Reduce, Reinterpret, Var
+from tecomp.ir.expr import ZERO, Call, Const, Expr, Read, Reduce, Reinterpret, Select, Var
 from tecomp.ir.graph import Compute, sole_reduction
-from tecomp.ir.traverse import replace, rewrite_all, substitute, walk
+from tecomp.ir.traverse import eager_args, replace, rewrite_all, substitute, walk
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
+
+NEARBY = 4  # elements; lanes at most this far apart are loaded as whole vectors and shuffled
 
 
 class Formula(NamedTuple):
@@ -27,6 +30,30 @@ class Formula(NamedTuple):
     @property
     def expressions(self) -> tuple[Expr, ...]:
         return (*self.bodies, self.reduction) if self.reduction else self.bodies
+
+    def operands(self, shared: Collection[Var]) -> list[Expr]:
+        """The largest parts of the reduction's sources that are always read, and do not vary along `shared`."""
+        assert self.reduction is not None
+        reducing = {span.var for span in self.reduction.ranges}
+        found, seen, stack = [], set(), list(reversed(self.reduction.sources))
+        while stack:
+            node = stack.pop()
+            if node in seen or node.pure or node.free.isdisjoint(reducing):
+                continue
+            seen.add(node)
+            # A comparison of an operand is cheaper to repeat than to store beside it.
+            if node.free.isdisjoint(shared) and not (isinstance(node, Call) and node.dtype == "bool"):
+                found.append(node)
+            elif not isinstance(node, Read):
+                stack += reversed(eager_args(node))
+        return found
+
+    def lanes(self, vector_bytes: int) -> int:
+        """How many of its widest values fit in a vector. A reduction's source counts alone: the time goes there."""
+        roots = self.reduction.sources[:1] if self.reduction else self.bodies
+        nodes = walk(*roots, enter=lambda node: not isinstance(node, Read))
+        values = [*roots, *[node for node in nodes if not node.pure]]
+        return vector_bytes // max([dtypes.itemsize(dtypes.component(node.dtype)) for node in values])
 
 
 def fuse_multiplies(bodies: Sequence[Expr]) -> tuple[Expr, ...]:
@@ -46,6 +73,16 @@ def fuse_multiplies(bodies: Sequence[Expr]) -> tuple[Expr, ...]:
         return new
 
     return rewrite_all(bodies, rule) if fusable else tuple(bodies)
+
+
+def cotangent_product(node: Expr) -> Expr | None:
+    """`g * d`, if `node` is that product as gradients write it: exactly zero where `g` is."""
+    match node:
+        case Select(args=(Call("eq", (g, Const(value=0) as mark)), Const(value=0), Call("mul", factors) as product)):
+            # A user's own test is against +0.0, and may be what keeps the product in bounds.
+            if g in factors and dtypes.is_float(g.dtype) and math.copysign(1, mark.value) < 0:
+                return product
+    return None
 
 
 def stage_facts(facts: Facts, stage: Stage) -> Facts:
@@ -68,7 +105,7 @@ class Inliner:
     def _element(self, node: Expr) -> Expr:
         stage = self._schedule.producers.get(node.tensor) if isinstance(node, Read) else None
         if stage is None or not stage.inlined:
-            return node
+            return Select(*node.args, eager=True) if cotangent_product(node) else node
         assert isinstance(node, Read)
         node = Read(node.tensor, [Poly.of(index).to_expr() for index in node.args])
         if node not in self._elements:

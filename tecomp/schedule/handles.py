@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -97,7 +98,7 @@ class Stage(_Handle):
         if not axes:
             raise self._node.fail("cannot fuse nothing; name at least one axis")
         variables = [self._axis(axis) for axis in axes]
-        for outer, inner in zip(variables, variables[1:], strict=False):
+        for outer, inner in itertools.pairwise(variables):
             self._node.check_fusable(outer, inner)
         fused = variables[0]
         self._node.check_leaf(fused, "fuse")
@@ -163,7 +164,7 @@ class Experimental(_Handle):
     def spread(
         self, axis: Axis, most: int, multiple: int = 1, least: int = 1, among: Sequence[Axis] = ()
     ) -> tuple[Axis, ...]:
-        """`block`, with smaller blocks (down to `least`) if they and the axes `among` then share evenly among threads."""
+        """`block`, with smaller blocks, down to `least`, if those times the axes `among` suit the thread count."""
         most, multiple, least = [self._integer(size, "a block's size") for size in (most, multiple, least)]
         return self._new(*self._node.spread(self._axis(axis), most, multiple, least, [self._axis(a) for a in among]))
 
@@ -184,7 +185,7 @@ class Experimental(_Handle):
 
     @public
     def pack(self, shared: Axis, at: Axis) -> None:
-        """Inside the loop `at`, evaluate the operands that do not vary along `shared`, in the order that they are used."""
+        """Inside the loop `at`, evaluate the operands that do not vary along `shared`, in order of use."""
         self._node.pack(self._axis(shared), self._axis(at))
 
     @public
@@ -235,7 +236,7 @@ class Schedule:
     def cache_read(self, tensor: Tensor, scope: str, readers: Sequence[Tensor | Operation] | Tensor) -> Tensor:
         """A copy of `tensor` that `readers` read in its place, to be scheduled with `compute_at`."""
         self._check_scope(scope)
-        listed = readers if isinstance(readers, list | tuple) else [readers]
+        listed: Sequence[Any] = readers if isinstance(readers, list | tuple) else [readers]
         source, index = self[tensor]._node, 0
         if isinstance(tensor, Tensor) and tensor.node in source.outputs:
             index = source.outputs.index(tensor.node)
@@ -245,7 +246,7 @@ class Schedule:
     def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:
         """A new tensor that takes over the formula and the reduce axes; `tensor` becomes a copy of it."""
         self._check_scope(scope)
-        listed = tensor if isinstance(tensor, list | tuple) else [tensor]
+        listed: Sequence[Any] = tensor if isinstance(tensor, list | tuple) else [tensor]
         stages = {self[each]._node for each in listed}
         if len(stages) != 1:
             raise ScheduleError("cache_write takes a tensor, or the outputs of one compute; call it once for each")

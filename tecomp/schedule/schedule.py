@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from tecomp.arith.facts import Facts
+from tecomp.ir import make
 from tecomp.ir.expr import Expr, Read, Var
 from tecomp.ir.graph import Compute, OpCall, Operation, Scan, Tensor, operations
+from tecomp.ir.loops import dense_strides
 from tecomp.schedule.script import Script, Step
 from tecomp.schedule.stage import Stage
 
@@ -33,6 +35,7 @@ class Schedule:
         self.steps: list[Step] = []
         self.stages: dict[int, Stage] = {}
         self.producers: dict[Tensor, Stage] = {}
+        self.strides: Mapping[Tensor, Sequence[Expr]] = {}  # of the arguments that are not dense
         self._made = 0
         ops = operations(roots)
         for op in ops:
@@ -74,6 +77,10 @@ class Schedule:
         stage.stepped, stage.needed = like.stepped, like.needed
         self.producers |= dict.fromkeys(op.outputs, stage)
         return stage
+
+    def address(self, tensor: Tensor, indices: Sequence[Expr]) -> Expr:
+        """Where an element lies, counted in elements from the first."""
+        return make.total(map(make.mul, indices, self.strides.get(tensor) or dense_strides(tensor.shape)))
 
     def script(self) -> Script:
         return Script(self.roots, tuple(self.steps))

@@ -149,30 +149,30 @@ class Stage:
         if not 1 <= count <= _LARGEST_FACTOR:
             raise self.fail(f"cannot split {axis.name} with {what} {count}; give a whole number from 1 to 2**31")
 
-    def _divide(self, axis: Var, relation: Callable[[Var, Var, Var], Relation]) -> tuple[Var, Var]:
+    def _divide(self, axis: Var, relation: Callable[[Var, Var], Relation]) -> tuple[Var, Var]:
         self.check_plain(axis, "split")
         outer, inner = [self._add(Var(f"{axis.name}.{part}"), self.roots_of[axis]) for part in ("outer", "inner")]
         at = self.leaves.index(axis)
         self.leaves[at : at + 1] = [outer, inner]
-        self.relations.append(relation(axis, outer, inner))
+        self.relations.append(relation(outer, inner))
         self.scheduled = True
         return outer, inner
 
     @directive
     def split(self, axis: Var, factor: int) -> tuple[Var, Var]:
         self.check_count(axis, "factor", factor)
-        return self._divide(axis, lambda *axes: Split(*axes, factor))
+        return self._divide(axis, lambda outer, inner: Split(axis, outer, inner, factor))
 
     @directive
     def split_parts(self, axis: Var, count: int) -> tuple[Var, Var]:
         self.check_count(axis, "nparts", count)
-        return self._divide(axis, lambda *axes: Parts(*axes, count))
+        return self._divide(axis, lambda outer, inner: Parts(axis, outer, inner, count))
 
     @directive
     def block(self, axis: Var, most: int, multiple: int) -> tuple[Var, Var]:
         self.check_count(axis, "blocks of at most", most)
         self.check_count(axis, "blocks that are a multiple of", multiple)
-        return self._divide(axis, lambda *axes: Blocks(*axes, most, multiple))
+        return self._divide(axis, lambda outer, inner: Blocks(axis, outer, inner, most, multiple))
 
     @directive
     def spread(self, axis: Var, most: int, multiple: int, least: int, among: Sequence[Var]) -> tuple[Var, Var]:
@@ -182,7 +182,7 @@ class Stage:
                 raise self.fail(f"cannot spread over the reduce axis {each.name}; use block, or rfactor first")
         for what, count in (("at most", most), ("a multiple of", multiple), ("at least", least)):
             self.check_count(axis, f"blocks of {what}", count)
-        return self._divide(axis, lambda *axes: Blocks(*axes, most, multiple, least, tuple(among)))
+        return self._divide(axis, lambda outer, inner: Blocks(axis, outer, inner, most, multiple, least, tuple(among)))
 
     def check_fusable(self, outer: Var, inner: Var) -> None:
         self.check_plain(outer, "fuse")
@@ -197,9 +197,7 @@ class Stage:
         reducing = {span.var for span in self.spans}
         for var, start, stop in self.spans:
             if var in roots and not reducing.isdisjoint(start.free | stop.free):
-                raise self.fail(
-                    f"cannot fuse {pair}: the range of {var.name} depends on a reduce axis; leave them apart"
-                )
+                raise self.fail(f"cannot fuse {pair}: the range of {var.name} follows a reduce axis; leave them apart")
 
     @directive
     def fuse(self, outer: Var, inner: Var) -> Var:

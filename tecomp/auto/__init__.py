@@ -1,0 +1,1 @@
+"""The automatic scheduler. It looks at access patterns, and acts only through directives."""

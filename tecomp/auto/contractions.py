@@ -1,0 +1,176 @@
+"""Schedules contractions: reductions whose reads each miss some output axis, so that a tile can reuse them.
+
+One side's values fill the lanes, from a packed panel that stays in the second cache. The other side's are broadcast,
+a few rows at a time, from the first cache. The combiner does not matter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tecomp.auto.reductions import BLOCK_TERMS, needs_blocks
+from tecomp.auto.work import Access, Work, cost
+from tecomp.ir import dtypes, make
+from tecomp.ir.expr import TRUE, Call, Read, Var
+from tecomp.schedule.formula import cotangent_product
+
+_DEPTH = 256  # steps of the reduction between two visits to a tile's totals
+_WINDOW_DEPTH = 576  # for a convolution, whose totals are scattered
+_MOST_ROWS = 1536  # in a task; a buffer of partial totals is this long
+_LEAST_ROWS = 32  # in a task, which packs its panels anew
+_FEW_ROWS = 12  # up to here, packing costs more than it saves
+_STREAMED_DEPTH = 16  # rows of an unpacked operand that are read side by side
+_SMALL_OUTPUT = 128 * 128  # elements that are too few to share among threads
+_CHUNK = 1024  # steps of such a contraction in one task
+
+
+class Contraction(NamedTuple):
+    batch: list[Var]
+    rows: list[Var]
+    columns: list[Var]  # the lanes run along these
+    row_reads: list[Access]
+    column_reads: list[Access]
+
+
+def find_contraction(work: Work) -> Contraction | None:
+    reduction = work.formula.reduction
+    if reduction is None or reduction.where is not TRUE or len(work.axes) < 2:
+        return None
+    if not all(bound.pure for span in reduction.ranges for bound in span[1:]):
+        return None
+    for axis in reversed(work.output_order()):
+        found = _around(work, axis)
+        # A window's elements would be packed once for each of its positions, so the other side takes the lanes.
+        if found and not any(read.is_window(found.columns, work.reducing) for read in found.column_reads):
+            natural = axis is work.output_order()[-1]
+            return found if natural or not work.sizes.at_most(work.volume(found.columns), work.lanes // 2) else None
+    return None
+
+
+def _around(work: Work, axis: Var) -> Contraction | None:
+    varying = [read for read in work.reads if read.uses(work.reducing)]
+    column_reads = [read for read in varying if read.uses([axis])]
+    row_reads = [read for read in varying if not read.uses([axis])]
+
+    def only(reads: Sequence[Access], others: Sequence[Access]) -> list[Var]:
+        return [x for x in work.axes if any(r.uses([x]) for r in reads) and not any(r.uses([x]) for r in others)]
+
+    rows = only(row_reads, column_reads)
+    if not rows or not column_reads:
+        return None
+    columns = work.run_ending(only(column_reads, row_reads), axis)
+    batch = [x for x in work.axes if x not in rows and x not in columns]
+    if not work.range_variables <= {*batch, *work.stage.axes[: work.stage.stepped]}:
+        return None
+    return Contraction(batch, rows, columns, row_reads, column_reads)
+
+
+def streamed_read(work: Work, found: Contraction) -> Access | None:
+    """The read to stream past the other, if one side is so thin that the contraction is a few dot products."""
+    sizes = work.sizes
+    for thin, wide, limit in ((found.rows, found.column_reads, 8), (found.columns, found.row_reads, 2)):
+        along = any(wide[0].is_contiguous(axis) for axis in work.reducing)
+        if sizes.at_most(work.volume(thin), limit if along else 1):
+            return wide[0]
+    return None
+
+
+def chunk_for_threads(work: Work) -> int | None:
+    """The steps in each part of the reduction, if there are too few outputs to share among threads."""
+    outputs, depth = work.volume(work.axes), work.volume(work.reducing)
+    few = not work.range_variables and work.sizes.few_and_long(outputs, _SMALL_OUTPUT, depth, 4 * _CHUNK)
+    return _CHUNK if few else None
+
+
+def _tile(work: Work, found: Contraction, vectors: int, most_rows: int) -> tuple[int, int]:
+    """As many rows as leave registers for one row of operands, a broadcast and the formula's own temporaries."""
+    reduction = work.formula.reduction
+    assert reduction is not None
+    source = cotangent_product(reduction.sources[0]) or reduction.sources[0]
+    arithmetic = cost(source) - cost(*work.formula.operands(found.rows), *work.formula.operands(found.columns))
+    plain = isinstance(source, Call) and source.op == "mul" and reduction.reducer.kind == "sum"
+    fused = plain and work.target.fma and dtypes.is_float(source.dtype)
+    spare = 0 if fused else 1 if plain or arithmetic <= 2 else 4
+    size = sum([dtypes.itemsize(each.dtype) for each in reduction.sources])
+    weight = max(size * work.lanes // work.target.vector_bytes, 1)
+    vectors = min(vectors, 2) if weight > 1 or arithmetic > 16 else vectors
+    rows = (work.target.registers - vectors * weight - 1 - spare) // (vectors * weight)
+    return max(min(rows, 2 if arithmetic > 16 else most_rows), 1), vectors * work.lanes
+
+
+def schedule_contraction(work: Work, found: Contraction) -> None:
+    stage, sizes, target = work.stage, work.sizes, work.target
+    height, width = work.volume(found.rows), work.volume(found.columns)
+    few_rows = sizes.at_most(height, _FEW_ROWS)
+    streams = few_rows and all(read.is_contiguous(found.columns[-1]) for read in found.column_reads)
+    if sizes.at_most(width, work.lanes):
+        tile_rows, tile_columns = _tile(work, found, 1, 8)
+        streams = False
+    elif few_rows:
+        tile_rows, tile_columns = _tile(work, found, 3 if target.registers < 32 else 4, 4)
+    else:
+        tile_rows, tile_columns = _tile(work, found, target.registers // 8, 6)
+    blocks, inside, depth = _reduction_blocks(work, _STREAMED_DEPTH if streams else _DEPTH)
+    itemsize = target.vector_bytes // work.lanes
+    panel = max(target.l2_bytes // 2 // (itemsize * max(depth, _DEPTH)), tile_columns)
+    batch, rows, columns = work.leaves(found.batch), work.merge(found.rows), work.merge(found.columns)
+    if not work.is_threaded:
+        column_blocks, columns = stage.block(columns, panel, tile_columns)
+        row_blocks, rows = stage.block(rows, _MOST_ROWS, tile_rows)
+    elif few_rows or (sizes.at_most(height, 4 * _LEAST_ROWS) and not sizes.at_most(width, 4 * tile_columns)):
+        column_blocks, columns = stage.spread(columns, panel * (4 if streams else 1), tile_columns, tile_columns, batch)
+        row_blocks, rows = stage.block(rows, 4 * _LEAST_ROWS + tile_rows, tile_rows)
+    else:
+        column_blocks, columns = stage.block(columns, panel, tile_columns)
+        row_blocks, rows = stage.spread(rows, _MOST_ROWS, tile_rows, _LEAST_ROWS, [*batch, column_blocks])
+    row_tiles, row = stage.split(rows, tile_rows)
+    column_tiles, column = stage.split(columns, tile_columns)
+    tasks = [*batch, column_blocks, row_blocks]
+    tiles = [column_tiles, row_tiles] if streams else [row_tiles, column_tiles]
+    work.arrange([*tasks, blocks, *tiles, *inside, row, column])
+    stage.unroll(row)
+    stage.vectorize(column)
+    stage.accumulate_at(tiles[-1])
+    if not streams:
+        stage.pack(row, blocks)
+        if _packs_rows(work, found):
+            stage.pack(column, row_tiles)
+    if needs_blocks(work) and not sizes.at_most(work.volume(work.reducing), BLOCK_TERMS * depth, default=True):
+        stage.widen()
+    work.share(tasks)
+
+
+def _reduction_blocks(work: Work, depth: int) -> tuple[Var, list[Var], int]:
+    """The loop over blocks of about `depth` steps, the loops inside a block, and how many steps those make."""
+    stage, order = work.stage, work.reducing
+    run = work.run_ending(order, order[-1])
+    groups = [*[[axis] for axis in order if axis not in run], run]
+    inside: list[Var] = []
+    steps = 1
+    while len(groups) > 1:
+        size = work.volume(groups[-1])
+        most = make.constant(size) or next((n for n in (3, 7, 64) if work.sizes.at_most(size, n, default=True)), depth)
+        if steps * most > depth // 2:
+            break
+        leaf = work.merge(groups.pop())
+        if not inside and make.constant(size) is not None and most <= 4:
+            stage.unroll(leaf)
+        inside, steps = [leaf, *inside], steps * most
+    count = max((_WINDOW_DEPTH if inside and depth == _DEPTH else depth) // steps, 1)
+    blocks, leaf = stage.block(work.merge(groups.pop()), count, 1)
+    outer = [work.merge(group) for group in groups]
+    return work.fuse([*outer, blocks]), [leaf, *inside], count * steps
+
+
+def _packs_rows(work: Work, found: Contraction) -> bool:
+    """The broadcast side is read in place, unless that takes arithmetic or crosses cache lines at every step."""
+    assert work.formula.reduction is not None
+    if work.formula.reduction.reducer.kind in ("min", "max"):  # a packed operand can be cleared of NaN in passing
+        return True
+    if not all(isinstance(operand, Read) for operand in work.formula.operands(found.columns)):
+        return True
+    return not all(
+        read.is_window(found.rows, work.reducing) or any(read.is_contiguous(axis) for axis in work.reducing)
+        for read in found.row_reads
+    )

@@ -1,0 +1,148 @@
+"""Chooses the stages that are not stored: maps are inlined, and a reduction is absorbed by the map that finishes it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from tecomp.auto.work import node_cost
+from tecomp.errors import ScheduleError
+from tecomp.ir.expr import ONE, Checked, Const, Expr, Read, Reduce, Select, Var
+from tecomp.ir.graph import Compute
+from tecomp.ir.traverse import substitute_all, walk
+from tecomp.schedule.restaging import absorb
+from tecomp.schedule.schedule import Schedule
+from tecomp.schedule.stage import Stage
+
+# What an element may cost, in instructions beyond the load that storing it would need, and still be computed again.
+_REPEATED_COST = 3
+_PACKED_COST = 14  # as an operand of a contraction, which evaluates it once for many uses
+_MOST_REPEATS = 4
+_MOST_SITES = 64
+_MOST_NODES = 600  # inlined into one stage; LLVM's time grows faster than the length of a loop's body
+
+
+class Site(NamedTuple):
+    """Where a stored stage, the host, reads an element: in its own axes, inside reductions over `reducing`."""
+
+    host: Stage
+    indices: tuple[Expr, ...]
+    reducing: frozenset[Var]
+
+
+class _Profile(NamedTuple):
+    """Of a map together with the maps that feed it."""
+
+    cost: int
+    guarded: bool  # some read is safe only under its condition
+
+
+def reads_in(roots: Sequence[Expr], reducing: frozenset[Var] = frozenset()) -> Iterator[tuple[Read, frozenset[Var]]]:
+    for node in walk(*roots, enter=lambda node: not node.pure and not isinstance(node, Reduce)):
+        if isinstance(node, Read):
+            yield node, reducing
+        elif isinstance(node, Reduce):
+            yield from reads_in(node.args, reducing | {span.var for span in node.ranges})
+
+
+def inline(schedule: Schedule, order: Sequence[Stage], stored: Collection[Stage]) -> dict[Stage, list[Site]]:
+    """Gives the sites of every stage that is left."""
+    return _Inliner(schedule, order, stored).run()
+
+
+class _Inliner:
+    def __init__(self, schedule: Schedule, order: Sequence[Stage], stored: Collection[Stage]) -> None:
+        self.schedule, self.order, self.stored = schedule, order, stored
+        self.sites: defaultdict[Stage, dict[Site, None]] = defaultdict(dict)
+        self.grown: Counter[Stage] = Counter()
+        self.profiles: dict[Stage, _Profile] = {}
+        self.length: dict[Stage, int] = {}
+        self.uses: Counter[Stage] = Counter()
+        self.lazily_used: set[Stage] = set()
+        for stage in order:
+            self._study(stage)
+
+    def _study(self, stage: Stage) -> None:
+        nodes = walk(*stage.bodies)
+        always = set(walk(*stage.bodies, eager=True))
+        cost, guarded = 0, False
+        for node in nodes:
+            for read in [arg for arg in node.args if isinstance(arg, Read)]:
+                if source := self.schedule.producers.get(read.tensor):
+                    self.uses[source] += 1
+                    if isinstance(node, Select) or (node not in always and not stage.reduction):
+                        self.lazily_used.add(source)
+        for node in walk(*stage.bodies, enter=lambda node: not isinstance(node, Read)):
+            source = self.schedule.producers.get(node.tensor) if isinstance(node, Read) else None
+            inherited = self.profiles.get(source) if source else None
+            guarded = guarded or _is_guard(node) or bool(inherited and inherited.guarded)
+            if stage.axes and not node.free.isdisjoint(stage.axes[-1:]) and (not node.pure or node.dtype != "int64"):
+                cost += inherited.cost if inherited else node_cost(node)
+            elif inherited and not stage.axes:
+                cost += inherited.cost
+        if isinstance(stage.op, Compute) and not any(isinstance(node, Reduce) for node in nodes):
+            self.length[stage] = len(nodes)
+            if stage not in self.stored:
+                self.profiles[stage] = _Profile(min(cost, 1000), guarded)
+
+    def run(self) -> dict[Stage, list[Site]]:
+        left = {}
+        for stage in reversed(self.order):
+            sites, bodies = list(self.sites[stage]), stage.bodies
+            if sites and stage in self.profiles and self._is_worth_inlining(stage, sites):
+                stage.compute_inline()
+                self.grown.update(dict.fromkeys([site.host for site in sites], self.length[stage] * len(sites)))
+            elif not self._is_absorbed(stage, sites):
+                left[stage], sites = sites, [Site(stage, stage.axes, frozenset())]
+            for read, reducing in reads_in(bodies):
+                if source := self.schedule.producers.get(read.tensor):
+                    for host, at, outer in sites:
+                        indices = substitute_all(read.args, dict(zip(stage.axes, at, strict=True)))
+                        indices = tuple(map(self.schedule.facts.simplify, indices))
+                        self.sites[source][Site(host, indices, outer | reducing)] = None
+        return left
+
+    def _is_worth_inlining(self, stage: Stage, sites: Sequence[Site]) -> bool:
+        extra, guarded = self.profiles[stage].cost - 1, self.profiles[stage].guarded
+        if len(sites) > _MOST_SITES or any(self.grown[site.host] + self.length[stage] > _MOST_NODES for site in sites):
+            return False
+        if guarded and self.uses[stage] > 1 and stage in self.lazily_used:
+            return False  # each branch would need its own copy, and copies of copies multiply
+        if extra <= 0 and not guarded:
+            return True
+        if any(_is_window(site) for site in sites):
+            return False
+        repeated = [site for site in sites if _repeats(site)]
+        if len(sites) == 1 and not repeated:
+            return True
+        packed = len(sites) == 1 and sites[0].reducing and len(sites[0].host.axes) > 1
+        return len(sites) <= _MOST_REPEATS and extra <= (_PACKED_COST if packed else _REPEATED_COST)
+
+    def _is_absorbed(self, stage: Stage, sites: Sequence[Site]) -> bool:
+        if stage.reduction is None or stage in self.stored or len(sites) != 1:
+            return False
+        host, indices, reducing = sites[0]
+        plain = all(isinstance(index, Const) or index in host.axes for index in indices)
+        if reducing or not plain or _repeats(sites[0]) or host.stepped != stage.stepped or host.reduction:
+            return False
+        with contextlib.suppress(ScheduleError):  # it may be read only under a condition
+            absorb(self.schedule, host, stage)
+        return stage.inlined
+
+
+def _is_guard(node: Expr) -> bool:
+    if isinstance(node, Read):
+        return any(isinstance(index, Checked) for index in node.args)
+    return isinstance(node, Select) and node.args[0].pure and not node.pure
+
+
+def _repeats(site: Site) -> bool:
+    """Whether some loop around the read leaves its element the same."""
+    loops = {axis for axis, size in zip(site.host.axes, site.host.shape, strict=True) if size is not ONE}
+    return bool((loops | site.reducing).difference(*[index.free for index in site.indices]))
+
+
+def _is_window(site: Site) -> bool:
+    return any(not x.free.isdisjoint(site.reducing) and not x.free.isdisjoint(site.host.axes) for x in site.indices)

@@ -1,0 +1,67 @@
+"""Schedules stages with no reduction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tecomp.auto.work import Work
+from tecomp.ir import make
+from tecomp.ir.expr import Var
+from tecomp.ir.graph import ScatterAdd
+
+_CHUNK = 4096  # elements of a long row in one task
+_LONG_ROW = 8 * _CHUNK
+_TRANSPOSED_TILE_BYTES = 256  # a side of a tile; its lines stay in the first cache while they are half used
+
+
+def vectors_per_step(work: Work) -> int:
+    """Unrolling pays only where the loop's own instructions count."""
+    return 4 if work.cost <= 10 else 2 if work.cost <= 24 else 1
+
+
+def schedule_map(work: Work) -> None:
+    if not work.axes:
+        return
+    order = work.output_order()
+    run = work.run_ending(order, order[-1])
+    outer = [axis for axis in order if axis not in run]
+    scattered = [read for read in work.reads if not read.is_nearby(run[-1])]
+    across = next((axis for read in scattered for axis in outer if read.is_contiguous(axis)), None)
+    if across:
+        _transposed(work, [axis for axis in outer if axis is not across], across, run)
+        return
+    stage, row, tasks = work.stage, work.merge(run), work.leaves(outer)
+    if work.is_threaded and not (outer and work.sizes.at_most(work.volume(run), _LONG_ROW, default=True)):
+        chunks, row = stage.split(row, _CHUNK)
+        tasks.append(chunks)
+    steps, vector = stage.split(row, work.lanes * vectors_per_step(work))
+    work.arrange([*tasks, steps, vector])
+    stage.vectorize(vector)
+    work.share(tasks)
+
+
+def _transposed(work: Work, outer: Sequence[Var], across: Var, run: Sequence[Var]) -> None:
+    """Tiles of squares, each square with the contiguous axis of a read directly around the lanes."""
+    stage, lanes = work.stage, work.lanes
+    side = max(_TRANSPOSED_TILE_BYTES * lanes // work.target.vector_bytes, lanes)
+    columns, column = stage.split(work.merge(run), side)
+    rows, row = stage.split(work.leaf[across], side)
+    vectors, vector = stage.split(column, lanes)
+    squares, row = stage.split(row, lanes)
+    tasks = [*work.leaves(outer), rows, columns]
+    work.arrange([*tasks, squares, vectors, row, vector])
+    stage.vectorize(vector)
+    work.share(tasks)
+
+
+def schedule_scatter(work: Work) -> None:
+    """Only along an axis that is itself a subscript do steps never meet."""
+    assert isinstance(work.stage.op, ScatterAdd)
+    distinct = [axis for axis in work.axes if axis in work.stage.op.indices]
+    last = work.axes[-1] if distinct and distinct[-1] is work.axes[-1] else None
+    tasks = [axis for axis in distinct if axis is not last]
+    if tasks:
+        work.arrange([*tasks, *[axis for axis in work.axes if axis not in tasks]])
+        work.share(tasks)
+    if last and make.constant(work.size[last]) not in (2, 3):
+        work.stage.vectorize(last)

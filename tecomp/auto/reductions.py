@@ -1,0 +1,146 @@
+"""Schedules reductions that read each element about once, so that memory sets their pace."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tecomp.auto.sizes import constant_product
+from tecomp.auto.work import Access, Work
+from tecomp.ir import dtypes, make
+from tecomp.ir.expr import Var
+from tecomp.schedule.restaging import rfactor
+from tecomp.schedule.stage import Stage
+
+# A float32 accumulator takes about this many terms before its error nears 1e-5, and so does a total of such blocks.
+BLOCK_TERMS = 128
+_SHORT = 8  # a reduce axis this short is not worth a sum across lanes
+_WINDOW = 64  # steps of a reduction that needs no blocks
+_UNROLLED_WINDOW = 27
+_STREAMS = 8  # rows that are read side by side; more would defeat the prefetcher
+_STRIP_BYTES = 8192  # of partial totals, which stay in the first cache
+_SHARING_ROWS = 4  # outputs that use one load of a shared operand
+_CHUNK = 16384  # elements of a long reduction in one task
+_FEW_OUTPUTS = 16
+_FEW_COLUMNS = 4096
+
+
+def needs_blocks(work: Work) -> bool:
+    """Whether a long run of additions would lose accuracy."""
+    reduction = work.formula.reduction
+    return reduction is not None and reduction.reducer.kind == "sum" and dtypes.component(reduction.dtype) == "float32"
+
+
+def main_read(work: Work) -> Access:
+    """The one that spans the most loops."""
+    loops = {*work.axes, *work.reducing}
+    return max(work.reads, key=lambda read: len(read.address.free & loops), default=work.output)
+
+
+def lane_axis(work: Work, read: Access) -> Var:
+    """A data axis if vectors of outputs suit `read`, else a reduce axis."""
+    data = [axis for axis in reversed(work.output_order()) if axis not in work.range_variables]
+    movable = work.reducing[-1:] if work.range_variables else work.reducing
+    along = next((axis for axis in reversed(movable) if read.is_contiguous(axis)), None)
+    if across := next((axis for axis in data if read.uses([axis]) and read.is_nearby(axis)), None):
+        return across if along is None or work.sizes.at_most(work.size[along], _WINDOW, default=True) else along
+    if along is None:
+        along = next((axis for axis in reversed(movable) if read.uses([axis]) and read.is_nearby(axis)), movable[-1])
+    short = data and work.sizes.at_most(work.volume(work.run_ending(work.reducing, along)), _SHORT - 1)
+    return data[0] if short else along
+
+
+def factor_out(work: Work, steps: int) -> Stage:
+    """Give threads a part of the reduction each. The parts depend on sizes alone, never on the number of threads."""
+    stage, order = work.stage, work.reducing
+    run = work.run_ending(order, order[-1])
+    if len(run) == len(order):
+        chunks, _ = stage.split(work.merge(run), steps)
+    elif work.sizes.at_most(work.volume(order[1:]), steps // 16):
+        chunks, _ = stage.split(order[0], max(steps // (constant_product([work.volume(order[1:])]) or 64), 16))
+    else:
+        chunks = order[0]
+    return rfactor(work.context.schedule, stage, chunks, int(stage.stepped))
+
+
+def chunk_for_threads(work: Work, read: Access) -> int | None:
+    """The steps in each part, if there are too few outputs to share among threads."""
+    if work.range_variables or not all(bound.pure for span in work.stage.spans for bound in span[1:]):
+        return None
+    outputs, depth = work.volume(work.axes), work.volume(work.reducing)
+    if lane_axis(work, read) in work.reducing:
+        return _CHUNK if work.sizes.few_and_long(outputs, _FEW_OUTPUTS, depth, 2 * _CHUNK, not work.axes) else None
+    if read.is_window(work.axes, work.reducing):
+        return None
+    return BLOCK_TERMS if work.sizes.few_and_long(outputs, _FEW_COLUMNS, depth, 4 * BLOCK_TERMS) else None
+
+
+def schedule_reduction(work: Work, read: Access) -> None:
+    axis = lane_axis(work, read)
+    # Loops that leave `read` where it is go inside the others, which find it in the cache.
+    order = sorted(work.output_order(), key=lambda each: not read.uses([each]))
+    if axis in work.reducing:
+        _along(work, read, order, work.run_ending(work.reducing, axis))
+    else:
+        run = work.run_ending(order, axis)
+        _across(work, read, [each for each in order if each not in run], run)
+
+
+def _accumulators(work: Work) -> int:
+    """Enough to hide the latency of each step."""
+    assert work.formula.reduction is not None
+    return 2 if len(work.formula.reduction.sources) > 1 or work.cost > 24 else 4
+
+
+def _along(work: Work, read: Access, order: Sequence[Var], run: Sequence[Var]) -> None:
+    """Lanes take neighbouring terms of one output."""
+    stage, vectors, tasks, tile = work.stage, _accumulators(work), work.leaves(order), []
+    shared = [other for other in work.reads if other.uses(run)]
+    sharing = [axis for axis in order if read.uses([axis]) and not all(other.uses([axis]) for other in shared)]
+    if sharing and vectors > 2 and not work.range_variables:
+        at = order.index(sharing[-1])
+        tasks[at], rows = stage.split(tasks[at], _SHARING_ROWS)
+        stage.unroll(rows)
+        tile, vectors = [rows], 2
+    outer = work.leaves([axis for axis in work.reducing if axis not in run])
+    terms, width = work.merge(run), work.lanes * vectors
+    total = constant_product([work.size[axis] for axis in work.reducing])
+    if needs_blocks(work) and (total is None or total > BLOCK_TERMS * width or work.range_variables):
+        blocks, terms = stage.split(terms, BLOCK_TERMS * width)
+        outer.append(blocks)
+        stage.accumulate_at(blocks)
+        stage.widen()
+    steps, vector = stage.split(terms, width)
+    work.arrange([*tasks, *outer, steps, *tile, vector])
+    stage.vectorize(vector)
+    work.share(tasks)
+
+
+def _across(work: Work, read: Access, order: Sequence[Var], run: Sequence[Var]) -> None:
+    """Lanes take neighbouring outputs."""
+    stage, sizes, tasks = work.stage, work.sizes, work.leaves(order)
+    reducing, depth = work.leaves(work.reducing), work.volume(work.reducing)
+    window = read.is_window(work.axes, work.reducing)
+    fixed = not work.range_variables and all(bound.pure for span in stage.spans for bound in span[1:])
+    unrolled = fixed and (make.constant(depth) or _WINDOW) * (work.cost + 1) <= _UNROLLED_WINDOW * 4
+    width = work.lanes * (2 if unrolled else _accumulators(work))
+    strip = _STRIP_BYTES * work.lanes // work.target.vector_bytes
+    if work.is_threaded:
+        strips, columns = stage.spread(work.merge(run), strip, width, width, tasks)
+    else:
+        strips, columns = stage.split(work.merge(run), strip)
+    steps, vector = stage.split(columns, width)
+    if fixed and sizes.at_most(depth, _WINDOW if window else 2 * _STREAMS, default=window):
+        work.arrange([*tasks, strips, steps, *reducing, vector])
+        for leaf in reducing if unrolled else ():
+            stage.unroll(leaf)
+    else:
+        # A few rows at a time, along a strip; but a window comes back to the lines that it has just read.
+        blocks, rows = stage.split(reducing[-1], BLOCK_TERMS if window or not fixed else _STREAMS)
+        outer = [*reducing[:-1], blocks]
+        inner = [steps, *outer] if window or not fixed else [*outer, steps]
+        work.arrange([*tasks, strips, *inner, rows, vector])
+        stage.accumulate_at(inner[-1])
+        if needs_blocks(work) and not (fixed and sizes.at_most(depth, BLOCK_TERMS * _STREAMS)):
+            stage.widen()
+    stage.vectorize(vector)
+    work.share([*tasks, strips])

@@ -1,0 +1,71 @@
+"""Schedules whatever the user has not: first which stages are stored and fused, then the loops of each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tecomp.auto import contractions, reductions
+from tecomp.auto.fusion import fuse_rows
+from tecomp.auto.inlining import inline
+from tecomp.auto.maps import schedule_map, schedule_scatter
+from tecomp.auto.sizes import Decide, Sizes
+from tecomp.auto.work import Context, Work
+from tecomp.ir.expr import Reduce
+from tecomp.ir.graph import Callback, Compute, ScatterAdd, Tensor
+from tecomp.ir.traverse import walk
+from tecomp.schedule.formula import Inliner
+from tecomp.schedule.restaging import lift_reductions
+from tecomp.schedule.schedule import Schedule
+from tecomp.schedule.stage import Stage
+from tecomp.target import Target
+
+
+def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, decide: Decide) -> None:
+    """Beside stages with directives, the others are stored whole."""
+    context = Context(schedule, target, Sizes(schedule.facts, decide))
+    by_hand = bool(schedule.steps)
+    _lift(schedule, [stage for stage in schedule.order(outputs) if not stage.scheduled])
+    order = schedule.order(outputs)
+    stages = [stage for stage in reversed(order) if not stage.scheduled]
+    if not by_hand:
+        whole = [*outputs, *[tensor for stage in order if isinstance(stage.op, Callback) for tensor in stage.inputs]]
+        stored = {*[schedule.producers[tensor] for tensor in whole], *[stage for stage in order if stage.pinned]}
+        sites = inline(schedule, order, stored)
+        stages = list(sites)
+    inliner = Inliner(schedule)
+    works = {
+        stage: Work(context, stage, inliner.formula(stage))
+        for stage in stages
+        if isinstance(stage.op, Compute | ScatterAdd)
+    }
+    if not by_hand:
+        fuse_rows(works, sites, stored)
+    for work in reversed(works.values()):
+        _schedule(work, inliner, may_factor=work.threads)
+
+
+def _lift(schedule: Schedule, stages: list[Stage]) -> None:
+    while stages:
+        stage = stages.pop()
+        nodes = walk(*stage.bodies, enter=lambda node: not node.pure) if isinstance(stage.op, Compute) else ()
+        if any(isinstance(node, Reduce) for node in nodes):
+            stages += lift_reductions(schedule, stage)
+
+
+def _schedule(work: Work, inliner: Inliner, may_factor: bool) -> None:
+    if isinstance(work.stage.op, ScatterAdd):
+        return schedule_scatter(work)
+    if not work.reducing:
+        return schedule_map(work)
+    found = contractions.find_contraction(work)
+    read = contractions.streamed_read(work, found) if found else reductions.main_read(work)
+    if may_factor and (
+        steps := reductions.chunk_for_threads(work, read) if read else contractions.chunk_for_threads(work)
+    ):
+        for stage in (reductions.factor_out(work, steps), work.stage):
+            _schedule(Work(work.context, stage, inliner.formula(stage)), inliner, may_factor=False)
+    elif read:
+        reductions.schedule_reduction(work, read)
+    elif found:
+        contractions.schedule_contraction(work, found)
+    return None

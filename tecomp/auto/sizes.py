@@ -1,0 +1,62 @@
+"""Questions about sizes, whose answers choose a variant of the kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from tecomp.arith.facts import Facts
+from tecomp.ir import make
+from tecomp.ir.expr import Const, Expr
+from tecomp.schedule.formula import stage_facts
+from tecomp.schedule.stage import Stage
+
+Decide = Callable[[Expr, bool], bool]  # a condition on the parameters, and the answer for large arrays
+
+_TYPICAL = 1024  # steps of a range that comes from data
+
+
+class Sizes:
+    def __init__(self, facts: Facts, decide: Decide) -> None:
+        self._facts, self._decide = facts, decide
+        self._answers: dict[Expr, bool] = {}
+
+    def at_most(self, size: Expr, limit: int, default: bool = False) -> bool:
+        size = self._facts.simplify(size)
+        if (known := make.constant(size)) is not None:
+            return known <= limit
+        return self._ask(make.le(size, limit), default)
+
+    def few_and_long(self, count: Expr, few: int, length: Expr, long: int, default: bool = False) -> bool:
+        """One question, so that the two sizes together make two variants."""
+        count, length = self._facts.simplify(count), self._facts.simplify(length)
+        tests = [make.le(count, few), make.le(long, length)]
+        if any(make.constant(test) == 0 for test in tests):
+            return False
+        return self._ask(make.all_of(tests), default)
+
+    def _ask(self, condition: Expr, default: bool) -> bool:
+        if condition not in self._answers:
+            known = self._facts.prove(condition)
+            sure = known or self._facts.prove(condition, False)
+            self._answers[condition] = known if sure else self._decide(condition, default)
+        return self._answers[condition]
+
+    def of_reduction(self, stage: Stage) -> list[Expr]:
+        """The extent of each reduce axis, or a stand-in for one that varies."""
+        sizes, facts = [], stage_facts(self._facts, stage)
+        for _, start, stop in stage.spans:
+            size = self._facts.simplify(make.sub(stop, start))
+            if not size.pure or not size.free.isdisjoint(stage.roots_of):
+                most = facts.greatest(size)
+                size = Const(_TYPICAL if most is None else most)
+            sizes.append(size)
+        return sizes
+
+
+def constant_product(sizes: Iterable[Expr]) -> int | None:
+    product = 1
+    for size in sizes:
+        if (known := make.constant(size)) is None:
+            return None
+        product *= known
+    return product

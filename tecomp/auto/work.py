@@ -1,0 +1,157 @@
+"""The loops of one stage that are still to be arranged, and how each of them moves through memory."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from tecomp.arith.polynomial import Poly
+from tecomp.auto.sizes import Sizes, constant_product
+from tecomp.ir import dtypes, make
+from tecomp.ir.expr import ONE, Call, Cast, Expr, Read, Select, Var
+from tecomp.ir.graph import ScatterAdd
+from tecomp.ir.primitives import PRIMITIVES
+from tecomp.ir.traverse import reads, walk
+from tecomp.schedule.formula import NEARBY, Formula, stage_facts
+from tecomp.schedule.schedule import Schedule
+from tecomp.schedule.stage import Stage
+from tecomp.target import Target
+
+_LEAST_THREADED = 4096  # instructions; a stage known to be smaller gets no parallel loop
+
+
+class Context(NamedTuple):
+    schedule: Schedule
+    target: Target
+    sizes: Sizes
+
+
+class Access(NamedTuple):
+    indices: tuple[Expr, ...]
+    address: Poly
+
+    def uses(self, axes: Iterable[Var]) -> bool:
+        return not self.address.free.isdisjoint(axes)
+
+    def step(self, axis: Var) -> Poly | None:
+        """How far one step of the axis moves it, if that is always the same."""
+        linear = self.address.linear_in(axis)
+        return linear[0] if linear else None
+
+    def is_contiguous(self, axis: Var) -> bool:
+        step = self.step(axis)
+        return step is not None and step.constant in (1, -1)
+
+    def is_nearby(self, axis: Var) -> bool:
+        """Whether neighbouring steps share cache lines. Those of a reshape, a roll or a clamp mostly do."""
+        step = self.step(axis)
+        if step is None:
+            return bool(self.indices) and axis in self.indices[-1].free
+        return step.constant is not None and abs(step.constant) <= NEARBY
+
+    def is_window(self, data: Collection[Var], reducing: Collection[Var]) -> bool:
+        """Whether a subscript slides over data axes and reduce axes at once, as a convolution's does."""
+        return any(not index.free.isdisjoint(data) and not index.free.isdisjoint(reducing) for index in self.indices)
+
+
+def node_cost(node: Expr) -> int:
+    """Roughly, in vector instructions."""
+    if isinstance(node, Call):
+        return PRIMITIVES[node.op].cost
+    return int(isinstance(node, Read | Select | Cast))
+
+
+def cost(*roots: Expr) -> int:
+    """Subscripts and pure conditions are left out: most of them leave the inner loop."""
+    nodes = walk(*roots, enter=lambda node: not isinstance(node, Read))
+    return sum([node_cost(node) for node in nodes if not node.pure or dtypes.kind(node.dtype) in "fc"])
+
+
+class Work:
+    """`axes` and `reducing` name the loops by their root axes, and `leaf` gives what now stands for each."""
+
+    def __init__(self, context: Context, stage: Stage, formula: Formula) -> None:
+        self.context, self.stage, self.formula = context, stage, formula
+        self.target, self.sizes = context.target, context.sizes
+        self.lanes = formula.lanes(self.target.vector_bytes)
+        facts = context.schedule.facts
+        self.size = {axis: facts.simplify(size) for axis, size in zip(stage.axes, stage.shape, strict=True)}
+        self.reducing = [span.var for span in stage.spans]
+        self.size |= dict(zip(self.reducing, self.sizes.of_reduction(stage), strict=True))
+        self.axes = [axis for axis in stage.axes[stage.stepped :] if self.size[axis] is not ONE]
+        self.leaf = {axis: axis for axis in self.size}
+        self.threads = True
+        facts = stage_facts(facts, stage)
+        reduction = formula.reduction
+        for var, start, stop in reduction.ranges if reduction else ():
+            facts = facts.with_range(var, start, make.sub(stop, 1))
+        self._facts = facts
+        hot = (*reduction.sources, reduction.where) if reduction else formula.bodies
+        self.reads = [self.access(read) for read in reads(*hot)]
+        self.cost = cost(*hot)
+        indices = formula.bodies[1:-1] if isinstance(stage.op, ScatterAdd) else stage.axes
+        self.output = self.access(Read(stage.outputs[0], indices))
+        self.range_variables = frozenset().union(*[s.start.free | s.stop.free for s in stage.spans]) & self.size.keys()
+
+    def access(self, read: Read) -> Access:
+        return Access(read.args, self._facts.normal(self.context.schedule.address(read.tensor, read.args)))
+
+    def volume(self, axes: Iterable[Var]) -> Expr:
+        return make.product([self.size[axis] for axis in axes])
+
+    def output_order(self) -> list[Var]:
+        """The data axes, with the output's contiguous one last."""
+        if len(self.axes) > 1 and self.output.is_contiguous(self.axes[0]):
+            return self.axes[::-1]
+        return sorted(self.axes, key=self.output.is_contiguous)
+
+    def run_ending(self, order: Sequence[Var], last: Var) -> list[Var]:
+        """The axes that, with `last` innermost, walk every access at one constant stride."""
+        nodes = walk(*self.formula.expressions, enter=lambda node: not isinstance(node, Read))
+        counted = {node for node in nodes if isinstance(node, Var)} | self.range_variables
+        accesses = [self.output, *map(self.access, reads(*self.formula.expressions))]
+        run = [last]
+
+        def continues(outer: Var, inner: Var) -> bool:
+            steps = [(access.step(outer), access.step(inner)) for access in accesses]
+            return all(a is not None and b is not None and a == b * self.size[inner] for a, b in steps)
+
+        fixed = last not in self.reducing or not self.range_variables
+        while fixed and run[0] not in counted:
+            others = [axis for axis in reversed(order) if axis not in run and axis not in counted]
+            if (outer := next((axis for axis in others if continues(axis, run[0])), None)) is None:
+                break
+            run.insert(0, outer)
+        return run
+
+    def arrange(self, leaves: Sequence[Var]) -> None:
+        """Make these the innermost loops, in this order."""
+        current = self.stage.leaves
+        order = [*[leaf for leaf in current if leaf not in leaves], *leaves]
+        moved = [at for at, leaf in enumerate(order) if leaf is not current[at]]
+        if moved:
+            self.stage.reorder(order[moved[0] : moved[-1] + 1])
+
+    def fuse(self, leaves: Sequence[Var]) -> Var:
+        current, at = self.stage.leaves, self.stage.leaves.index(leaves[0])
+        if current[at : at + len(leaves)] != list(leaves):
+            self.arrange(leaves)
+        return functools.reduce(self.stage.fuse, leaves)
+
+    def merge(self, axes: Sequence[Var]) -> Var:
+        """One leaf for these root axes."""
+        return self.fuse([self.leaf[axis] for axis in axes])
+
+    def leaves(self, axes: Iterable[Var]) -> list[Var]:
+        return [self.leaf[axis] for axis in axes]
+
+    @property
+    def is_threaded(self) -> bool:
+        total = constant_product([self.size[axis] for axis in (*self.axes, *self.reducing)])
+        return self.threads and (total is None or total * (self.cost + 1) >= _LEAST_THREADED * self.lanes)
+
+    def share(self, leaves: Sequence[Var]) -> None:
+        """Run these loops, which are the outermost of those arranged, on several threads."""
+        if leaves and self.is_threaded:
+            self.stage.parallel(functools.reduce(self.stage.fuse, leaves))

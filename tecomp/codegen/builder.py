@@ -1,0 +1,241 @@
+"""Writes LLVM functions as text. Scopes stay open while those inside them are written, so code can be hoisted."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tecomp.ir import dtypes
+from tecomp.target import Target
+
+POINTER = "pointer"  # stands for a dtype
+
+_TYPES = {"bool": "i1", "float32": "float", "float64": "double", POINTER: "ptr"}
+_SUFFIXES = {"float": "f32", "double": "f64", "ptr": "p0"}
+
+
+def llvm_type(dtype: str, lanes: int = 0) -> str:
+    """A 16-bit float is held as its bits."""
+    element = _TYPES.get(dtype) or f"i{8 * dtypes.itemsize(dtype)}"
+    return f"<{lanes} x {element}>" if lanes else element
+
+
+class Value(NamedTuple):
+    text: str
+    dtype: str
+    lanes: int = 0  # 0 for a scalar
+
+    @property
+    def type(self) -> str:
+        return llvm_type(self.dtype, self.lanes)
+
+    @property
+    def suffix(self) -> str:
+        """Its type in the name of an intrinsic."""
+        element = llvm_type(self.dtype)
+        return (f"v{self.lanes}" if self.lanes else "") + _SUFFIXES.get(element, element)
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.text.startswith("%")
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+
+def constant(value: Any, dtype: str = dtypes.INDEX, lanes: int = 0) -> Value:
+    if dtype == "bool":
+        text = "true" if value else "false"
+    elif dtype == "float16":
+        text = str(int(np.float16(value).view(np.int16)))
+    elif dtype == "bfloat16":
+        text = str(int(np.float32(value).view(np.int32)) >> 16)
+    elif dtypes.is_float(dtype):
+        text = "0x" + struct.pack(">d", value).hex()
+    else:
+        text = str(dtypes.represent(value, dtype.removeprefix("u")))
+    return Value(f"splat ({llvm_type(dtype)} {text})" if lanes else text, dtype, lanes)
+
+
+def integers(values: Sequence[int], dtype: str = "int32") -> Value:
+    return Value("<" + ", ".join([f"{llvm_type(dtype)} {value}" for value in values]) + ">", dtype, len(values))
+
+
+class Module:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.declarations: dict[str, str] = {}
+        self.functions: list[str] = []
+        self._names: dict[str, str] = {}
+
+    def internal(self, signature_and_body: str) -> str:
+        """The name of an internal function; equal ones are written once."""
+        if signature_and_body not in self._names:
+            name = self._names[signature_and_body] = f"@task.{len(self._names)}"
+            self.functions.append(f"define internal i64 {name}{signature_and_body}")
+        return self._names[signature_and_body]
+
+    def text(self) -> str:
+        width = 8 * self.target.vector_bytes
+        attributes = f'attributes #0 = {{ nounwind "prefer-vector-width"="{width}" "probe-stack"="inline-asm" }}'
+        rare = '!0 = !{!"branch_weights", i32 1, i32 2000}'
+        return "\n".join([*self.declarations.values(), *self.functions, attributes, rare, ""])
+
+
+class Scope:
+    """A function's body, a loop's, or a branch."""
+
+    def __init__(self, label: str, depth: int, repeats: bool) -> None:
+        self.first = self.label = label  # `label` is the block that is being written
+        self.depth, self.repeats = depth, repeats
+        self.lines: list[str] = []
+        self.cache: dict[Hashable, Any] = {}
+
+
+class Builder:
+    def __init__(self, module: Module) -> None:
+        self.module, self.target = module, module.target
+        self.prologue: list[str] = []
+        self.scopes = [Scope("entry", 0, repeats=False)]
+        self._count = 0
+
+    def fresh(self, prefix: str = "%v") -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def line(self, text: str) -> None:
+        self.scopes[-1].lines.append(text)
+
+    def emit(self, text: str, dtype: str, lanes: int = 0) -> Value:
+        name = self.fresh()
+        self.scopes[-1].lines.append(f"{name} = {text}")
+        return Value(name, dtype, lanes)
+
+    def at_entry(self, text: str, dtype: str) -> Value:
+        name = self.fresh()
+        self.prologue.append(f"{name} = {text}")
+        return Value(name, dtype)
+
+    def binary(self, instruction: str, a: Value, b: Value) -> Value:
+        dtype = "bool" if "cmp" in instruction else a.dtype
+        return self.emit(f"{instruction} {a}, {b.text}", dtype, a.lanes)
+
+    def convert(self, instruction: str, value: Value, dtype: str) -> Value:
+        if value.type == llvm_type(dtype, value.lanes):
+            return value._replace(dtype=dtype)
+        return self.emit(f"{instruction} {value} to {llvm_type(dtype, value.lanes)}", dtype, value.lanes)
+
+    def select(self, condition: Value, a: Value, b: Value) -> Value:
+        return self.emit(f"select {condition}, {a}, {b}", a.dtype, a.lanes)
+
+    def call(self, name: str, args: Sequence[Value], dtype: str | None, lanes: int = 0) -> Value:
+        """With no `dtype`, the function returns nothing."""
+        result = llvm_type(dtype, lanes) if dtype else "void"
+        self.module.declarations[name] = f"declare {result} @{name}({', '.join([arg.type for arg in args])})"
+        text = f"call {result} @{name}({', '.join(map(str, args))})"
+        if dtype is None:
+            self.line(text)
+            return constant(0)
+        return self.emit(text, dtype, lanes)
+
+    def intrinsic(self, name: str, *args: Value) -> Value:
+        return self.call(f"llvm.{name}.{args[0].suffix}", args, args[0].dtype, args[0].lanes)
+
+    def across(self, operation: str, vector: Value) -> Value:
+        return self.call(f"llvm.vector.reduce.{operation}.{vector.suffix}", [vector], vector.dtype)
+
+    def shuffle(self, a: Value, b: Value, lanes: Sequence[int]) -> Value:
+        return self.emit(f"shufflevector {a}, {b}, {integers(lanes)}", a.dtype, len(lanes))
+
+    def extract(self, vector: Value, lane: int) -> Value:
+        return self.emit(f"extractelement {vector}, i32 {lane}", vector.dtype)
+
+    def gather(self, scalars: Sequence[Value]) -> Value:
+        vector = Value("poison", scalars[0].dtype, len(scalars))
+        for lane, scalar in enumerate(scalars):
+            vector = self.emit(f"insertelement {vector}, {scalar}, i32 {lane}", vector.dtype, vector.lanes)
+        return vector
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        if value.lanes == lanes:
+            return value
+        if value.is_constant:
+            return Value(f"splat ({value})", value.dtype, lanes)
+        kind = llvm_type(value.dtype, lanes)
+        one = self.emit(f"insertelement {kind} poison, {value}, i32 0", value.dtype, lanes)
+        return self.emit(f"shufflevector {one}, {kind} poison, <{lanes} x i32> zeroinitializer", value.dtype, lanes)
+
+    def offset(self, pointer: Value, dtype: str, count: Value) -> Value:
+        """`count` elements on. Each of its lanes gives a pointer."""
+        element = "i8" if dtype == "bool" else llvm_type(dtype)
+        return self.emit(f"getelementptr {element}, {pointer}, {count}", POINTER, count.lanes)
+
+    def any(self, condition: Value) -> Value:
+        return self.across("or", condition) if condition.lanes else condition
+
+    def cached(self, key: Hashable) -> Any:
+        for scope in reversed(self.scopes):
+            if key in scope.cache:
+                return scope.cache[key]
+        return None
+
+    def home(self, depth: int) -> int:
+        """Where to put code that needs what `depth` defines: outside every loop it can be, but no further out."""
+        scopes = self.scopes
+        while depth + 1 < len(scopes) and not scopes[depth + 1].repeats:
+            depth += 1
+        return depth
+
+    def hoisted(self, key: Hashable, depth: int, make: Callable[[], Value]) -> Value:
+        """Remember a value that is safe to compute anywhere."""
+        inner = self.scopes
+        self.scopes = inner[: self.home(depth) + 1]
+        value = self.scopes[-1].cache[key] = make()
+        self.scopes = inner
+        return value
+
+    @contextmanager
+    def _scope(self, repeats: bool) -> Iterator[Scope]:
+        outer = self.scopes
+        scope = Scope(self.fresh("b"), len(outer), repeats)
+        self.scopes = [*outer, scope]
+        yield scope
+        self.scopes = outer
+
+    def start_block(self, label: str) -> None:
+        self.line(f"{label}:")
+        self.scopes[-1].label = label
+
+    def branch(
+        self, condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any], rare: bool = False
+    ) -> Any:
+        """Each arm gives None, or a value for the result."""
+        arms = []
+        for write in (then, otherwise):
+            with self._scope(repeats=False) as scope:
+                arms.append((scope, write()))
+        (yes, a), (no, b), after = *arms, self.fresh("b")
+        self.line(f"br {condition}, label %{yes.first}, label %{no.first}" + ", !prof !0" * rare)
+        for scope in (yes, no):
+            self.scopes[-1].lines += [f"{scope.first}:", *scope.lines, f"br label %{after}"]
+        self.start_block(after)
+        if a is None:
+            return None
+        return self.emit(f"phi {a.type} [{a.text}, %{yes.label}], [{b.text}, %{no.label}]", a.dtype, a.lanes)
+
+    def loop(self, start: Value, stop: Value, body: Callable[[Value], None]) -> None:
+        counter = Value(self.fresh(), dtypes.INDEX)
+        with self._scope(repeats=True) as scope:
+            body(counter)
+            following = self.binary("add nsw", counter, constant(1))
+            again = self.binary("icmp ne", following, stop)
+        after = self.fresh("b")
+        self.line(f"br {self.binary('icmp slt', start, stop)}, label %{scope.first}, label %{after}")
+        outer = self.scopes[-1]
+        phi = f"{counter.text} = phi i64 [{start.text}, %{outer.label}], [{following.text}, %{scope.label}]"
+        outer.lines += [f"{scope.first}:", phi, *scope.lines, f"br {again}, label %{scope.first}, label %{after}"]
+        self.start_block(after)

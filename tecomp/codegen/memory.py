@@ -1,0 +1,220 @@
+"""Loads and stores, of scalars and of vectors with any spacing and any mask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tecomp.arith.polynomial import Monomial, Poly
+from tecomp.codegen.builder import Value, constant, llvm_type
+from tecomp.codegen.function import Function
+from tecomp.ir import dtypes, make
+from tecomp.ir.expr import Call, Const, Expr
+from tecomp.ir.loops import Buffer, Transpose
+from tecomp.ir.traverse import substitute
+from tecomp.schedule.formula import NEARBY
+
+_SEGMENT_BYTES = 16  # shuffles within so many bytes are the cheap ones
+
+
+class Memory:
+    """`value` evaluates an expression, and `vector` does so for all lanes."""
+
+    def __init__(self, function: Function, value: Callable[[Expr], Value], vector: Callable[[Expr], Value]) -> None:
+        self.f, self.value, self.vector = function, value, vector
+
+    def pointer(self, buffer: Buffer, index: Poly) -> Value:
+        """Terms are added outermost first, so that each loop adds only its own."""
+        f = self.f
+        pointer, depth = f.lookup(buffer.view_of or buffer)
+        groups: dict[int, dict[Monomial, int]] = {}
+        for monomial, coefficient in index.terms.items():
+            if monomial:
+                groups.setdefault(f.home(max(depth, *map(f.depth, monomial))), {})[monomial] = coefficient
+        for level in sorted(groups):
+            step = Poly(groups[level]).to_expr()
+
+            def advance(base: Value = pointer, step: Expr = step) -> Value:
+                return f.offset(base, buffer.dtype, self.value(step))
+
+            key = (pointer.text, buffer.dtype, step)
+            pointer = (f.cached(key) or f.hoisted(key, level, advance)) if step.pure else advance()
+        return f.offset(pointer, buffer.dtype, constant(index.terms[()])) if () in index.terms else pointer
+
+    def _linear(self, index: Expr) -> tuple[Poly, Poly] | None:
+        """The spacing of the lanes and the first one's index, if they are evenly spaced."""
+        vector = self.f.vector
+        linear = Poly.of(index).linear_in(vector.lane) if vector.lane else None
+        return linear if linear and all(part.free.isdisjoint(vector.varying) for part in linear) else None
+
+    def _mask(self) -> Value:
+        vector = self.f.vector
+        return self.vector(vector.masks[-1]) if vector.masks else constant(True, "bool", vector.lanes)
+
+    def _read(self, pointer: Value, dtype: str, lanes: int = 0) -> Value:
+        return self.f.emit(f"load {llvm_type(dtype, lanes)}, {pointer}, align {dtypes.itemsize(dtype)}", dtype, lanes)
+
+    def _write(self, pointer: Value, value: Value) -> None:
+        self.f.line(f"store {value}, {pointer}, align {dtypes.itemsize(value.dtype)}")
+
+    def _masked_read(self, kind: str, pointer: Value, dtype: str, mask: Value) -> Value:
+        zero, alignment = constant(0, dtype, mask.lanes), constant(dtypes.itemsize(dtype), "int32")
+        name = f"llvm.masked.{kind}.{zero.suffix}.{pointer.suffix}"
+        return self.f.call(name, [pointer, alignment, mask, zero], dtype, mask.lanes)
+
+    def _masked_write(self, kind: str, pointer: Value, value: Value, mask: Value) -> None:
+        alignment = constant(dtypes.itemsize(value.dtype), "int32")
+        self.f.call(f"llvm.masked.{kind}.{value.suffix}.{pointer.suffix}", [value, pointer, alignment, mask], None)
+
+    def _is_full(self) -> Value | None:
+        """A test of whether no lane is idle, where the extent alone can tell."""
+        vector = self.f.vector
+        if vector.conditional or vector.extent is None or isinstance(vector.extent, Const):
+            return None
+        return self.value(make.le(vector.lanes, vector.extent))
+
+    def _reversed(self, value: Value) -> Value:
+        return self.f.shuffle(value, value, range(value.lanes)[::-1])
+
+    def _each_lane(self, buffer: Buffer, spacing: Poly, first: Poly) -> list[Value]:
+        """Idle lanes point to the last busy one."""
+        vector, base = self.f.vector, self.pointer(buffer, first)
+        pointers = [base]
+        for lane in range(1, vector.lanes):
+            steps = Const(lane) if vector.extent is None else make.minimum(make.sub(vector.extent, 1), lane)
+            pointers.append(self.f.offset(base, buffer.dtype, self.value(make.mul(spacing.to_expr(), steps))))
+        return pointers
+
+    def load(self, buffer: Buffer, index: Expr) -> Value:
+        f, dtype = self.f, "uint8" if buffer.dtype == "bool" else buffer.dtype
+        if f.varies(index):
+            value = self._load_vector(buffer, index, dtype)
+        else:
+            value = self._read(self.pointer(buffer, Poly.of(index)), dtype)
+        return f.binary("icmp ne", value, constant(0, dtype, value.lanes)) if buffer.dtype == "bool" else value
+
+    def _load_vector(self, buffer: Buffer, index: Expr, dtype: str) -> Value:
+        f, vector, lanes = self.f, self.f.vector, self.f.vector.lanes
+        linear = self._linear(index)
+        step = linear[0].constant if linear else None
+        if linear and step == 1:
+            return self._load_row(buffer, self.pointer(buffer, linear[1]), dtype)
+        if linear and step == -1:
+            pointer = self.pointer(buffer, linear[1] - (lanes - 1))
+            if not vector.masks:
+                return self._reversed(self._read(pointer, dtype, lanes))
+            return self._reversed(self._masked_read("load", pointer, dtype, self._reversed(self._mask())))
+        if linear and step and abs(step) <= min(NEARBY, lanes) and not vector.masks:
+            return self._load_spaced(buffer, linear[1], dtype, [step * lane for lane in range(lanes)])
+        if not linear and not vector.masks and (repeated := self._repeating(index)):
+            return self._load_spaced(buffer, repeated[0], dtype, repeated[1])
+        if linear is None or vector.conditional:
+            pointers = f.offset(f.lookup(buffer.view_of or buffer)[0], dtype, self.vector(index))
+            return self._masked_read("gather", pointers, dtype, self._mask())
+        spacing, first = linear
+
+        def one_by_one() -> Value:
+            return f.gather([self._read(pointer, dtype) for pointer in self._each_lane(buffer, spacing, first)])
+
+        if step is not None or vector.masks:
+            return one_by_one()
+        adjacent = self.value(make.eq(spacing.to_expr(), 1))
+        result: Value = f.branch(adjacent, lambda: self._read(self.pointer(buffer, first), dtype, lanes), one_by_one)
+        return result
+
+    def _repeating(self, index: Expr) -> tuple[Poly, list[int]] | None:
+        """The first index and each lane's distance from it, for `base + (lane + a multiple of c) // c`."""
+        vector = self.f.vector
+        moving = [atom for atom in Poly.of(index).atoms() if self.f.varies(atom)]
+        match moving:
+            case [Call("floordiv", (numerator, Const(value=count))) as atom] if 1 < count < vector.lanes:
+                scale, rest = Poly.of(index).factor_out(atom)
+                linear = self._linear(numerator)
+                if linear and linear[0].constant == scale.constant == 1:
+                    quotient, remainder = linear[1].divide(Poly.of(count))
+                    if not remainder.terms:
+                        return rest + quotient, [lane // count for lane in range(vector.lanes)]
+        return None
+
+    def _load_row(self, buffer: Buffer, pointer: Value, dtype: str) -> Value:
+        f, lanes, target = self.f, self.f.vector.lanes, self.f.target
+        if not f.vector.masks or buffer.padded or buffer.scope == "registers":
+            return self._read(pointer, dtype, lanes)
+        native = target.avx512 or (target.masks and dtypes.itemsize(dtype) >= 4)
+        full, mask = None if native else self._is_full(), self._mask()
+        if full is None:
+            return self._masked_read("load", pointer, dtype, mask)
+        result: Value = f.branch(
+            full, lambda: self._read(pointer, dtype, lanes), lambda: self._masked_read("load", pointer, dtype, mask)
+        )
+        return result
+
+    def _load_spaced(self, buffer: Buffer, first: Poly, dtype: str, distances: Sequence[int]) -> Value:
+        """Whole vectors cover the lanes. The last of them ends at the last element, never beyond."""
+        f, lanes, low = self.f, len(distances), min(distances)
+        span = max(distances) - low + 1
+        width = min(lanes, 1 << (span.bit_length() - 1))
+        result = Value("poison", dtype, lanes)
+        for start in range(0, span, width):
+            start = min(start, span - width)
+            part = self._read(self.pointer(buffer, first + (low + start)), dtype, width)
+            places = [distance - low - start for distance in distances]
+            part = f.shuffle(part, part, [min(max(place, 0), width - 1) for place in places])
+            result = f.shuffle(result, part, [lane + lanes * (0 <= at < width) for lane, at in enumerate(places)])
+        return result
+
+    def store(self, buffer: Buffer, index: Expr, source: Expr) -> None:
+        f, vector = self.f, self.f.vector
+        value = self.vector(source)
+        value = f.convert("zext", value, "uint8") if buffer.dtype == "bool" else value
+        linear = self._linear(index)
+        if not vector.lanes:
+            self._write(self.pointer(buffer, Poly.of(index)), value)
+        elif linear and linear[0].constant == 1:
+            self._store_row(buffer, self.pointer(buffer, linear[1]), value)
+        elif linear and not vector.conditional:
+            # Idle lanes go first, so that the last busy one overwrites them.
+            for lane, pointer in reversed(list(enumerate(self._each_lane(buffer, *linear)))):
+                self._write(pointer, f.extract(value, lane))
+        else:
+            pointers = f.offset(f.lookup(buffer.view_of or buffer)[0], value.dtype, self.vector(index))
+            self._masked_write("scatter", pointers, value, self._mask())
+        f.stores[buffer.view_of or buffer] += 1
+
+    def _store_row(self, buffer: Buffer, pointer: Value, value: Value) -> None:
+        f = self.f
+        if not f.vector.masks:
+            return self._write(pointer, value)
+        mask = self._mask()
+        if buffer.scope == "registers" or (buffer.padded and f.vector.conditional):
+            return self._write(pointer, f.select(mask, value, self._read(pointer, value.dtype, value.lanes)))
+        if buffer.padded:
+            return self._write(pointer, f.select(mask, value, constant(0, value.dtype, value.lanes)))
+        # Before AVX-512, a masked store costs ten plain ones or more.
+        full = None if f.target.avx512 else self._is_full()
+        if full is None:
+            return self._masked_write("store", pointer, value, mask)
+        f.branch(full, lambda: self._write(pointer, value), lambda: self._masked_write("store", pointer, value, mask))
+        return None
+
+    def transpose(self, stmt: Transpose) -> None:
+        f, side = self.f, make.constant(stmt.tile.shape[0]) or 0
+        dtype = "uint8" if stmt.tile.dtype == "bool" else stmt.tile.dtype
+        indices = [Poly.of(substitute(stmt.index, {stmt.row: Const(row)})) for row in range(side)]
+        rows = [self._read(self.pointer(stmt.source, index), dtype, side) for index in indices]
+        # First the squares that fit a segment, by interleaving; then those squares change places.
+        segment = min(side, _SEGMENT_BYTES // dtypes.itemsize(dtype))
+        half = segment // 2
+        low = [lane - lane % segment + lane % segment // 2 + side * (lane % 2) for lane in range(side)]
+        for _ in range(half.bit_length()):
+            pairs = [(group + at, group + at + half) for group in range(0, side, segment) for at in range(half)]
+            rows = [f.shuffle(rows[a], rows[b], [lane + up for lane in low]) for a, b in pairs for up in (0, half)]
+        while segment < side:
+            low = [lane - segment + side if lane & segment else lane for lane in range(side)]
+            rows = [
+                f.shuffle(rows[row & ~segment], rows[row | segment], [lane + (row & segment) for lane in low])
+                for row in range(side)
+            ]
+            segment *= 2
+        for number, row in enumerate(rows):
+            self._write(self.pointer(stmt.tile, Poly.of(number * side)), row)
+        f.stores[stmt.tile] += 1

@@ -1,0 +1,46 @@
+"""A module with one function for each program, called as `ir.frame` says."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tecomp.codegen.builder import POINTER, Module, Value, llvm_type
+from tecomp.codegen.function import FRAME, Function
+from tecomp.codegen.statements import Writer
+from tecomp.errors import deep_stack
+from tecomp.ir import dtypes, frame
+from tecomp.ir.expr import Var
+from tecomp.ir.loops import THREADS, Buffer, Program
+from tecomp.target import Target
+
+
+def emit_module(programs: Mapping[str, Program], target: Target) -> str:
+    """The programs are flat, with no complex values and no unrolled loops. The keys are their symbols."""
+    module = Module(target)
+    with deep_stack:
+        for symbol, program in programs.items():
+            module.functions.append(f"define i64 @{symbol}{_function(module, program)}")
+    return module.text()
+
+
+def _function(module: Module, program: Program) -> str:
+    slots = {param: frame.HEADER + number for number, param in enumerate(program.params)}
+
+    def parameter(function: Function, thing: Var | Buffer) -> Value:
+        if thing is FRAME:
+            return Value("%frame", POINTER)
+        if thing is THREADS:
+            module.declarations["tecomp_thread_count"] = "declare i64 @tecomp_thread_count()"
+            return function.at_entry("call i64 @tecomp_thread_count()", dtypes.INDEX)
+        slot = function.at_entry(f"getelementptr i64, ptr %frame, i64 {slots[thing]}", POINTER)
+        dtype = POINTER if isinstance(thing, Buffer) else thing.dtype
+        floats = dtype != POINTER and dtypes.is_float(dtype)
+        wide = POINTER if dtype == POINTER else "float64" if floats else dtypes.INDEX
+        value = function.at_entry(f"load {llvm_type(wide)}, {slot}", wide)
+        if value.type == llvm_type(dtype):
+            return value._replace(dtype=dtype)
+        return function.at_entry(f"{'fptrunc' if floats else 'trunc'} {value} to {llvm_type(dtype)}", dtype)
+
+    function = Function(module, parameter)
+    Writer(function).block(program.body)
+    return function.text("ptr %frame")

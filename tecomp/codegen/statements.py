@@ -1,0 +1,130 @@
+"""Writes statements. A parallel loop becomes a task function, and a call of the thread pool."""
+
+from __future__ import annotations
+
+import math
+
+from tecomp.codegen import effort, operations
+from tecomp.codegen.builder import POINTER, Value, constant
+from tecomp.codegen.expressions import Evaluator
+from tecomp.codegen.function import FRAME, Function
+from tecomp.ir import dtypes, frame, make
+from tecomp.ir.expr import Var
+from tecomp.ir.loops import Allocate, Block, Buffer, Fail, For, Free, If, Invoke, Let, Stmt, Store, Transpose, written
+
+_ALIGNMENT = 64
+_STACK_BUFFER_BYTES = 16 * 1024
+_STACK_BYTES = 64 * 1024  # for one function; some threads have little more than that
+
+
+class Writer:
+    def __init__(self, function: Function) -> None:
+        self.f, self.evaluator = function, Evaluator(function)
+        self._heap: dict[Buffer, int] = {}  # the slot of each buffer that is not freed yet
+        self._callbacks = 0
+
+    def block(self, block: Block) -> None:
+        for stmt in block:
+            self._statement(stmt)
+        for stmt in block:
+            if isinstance(stmt, Allocate):
+                self._free(stmt.buffer)
+
+    def _statement(self, stmt: Stmt) -> None:
+        f, evaluator = self.f, self.evaluator
+        match stmt:
+            case Store(buffer, (index,), value):
+                evaluator.memory.store(buffer, index, value)
+            case Let(var, value):
+                f.bind(var, evaluator.value(value))
+            case For(kind="vectorized"):
+                with f.inside(evaluator.lanes_of(stmt.var, stmt.bound, stmt.extent)):
+                    self.block(stmt.body)
+            case For(kind="parallel"):
+                self._parallel(stmt)
+            case For():
+                start = evaluator.value(stmt.start)
+                self._loop(stmt.var, start, evaluator.value(make.add(stmt.start, stmt.extent)), stmt.body)
+            case If(condition, then, otherwise):
+                evaluator.when(
+                    condition, lambda: self.block(then), (lambda: self.block(otherwise)) if otherwise else None
+                )
+            case Allocate(buffer):
+                self._allocate(buffer)
+            case Free(buffer):
+                self._free(buffer)
+            case Fail(site, detail):
+                f.fail_if(constant(True, "bool"), site, lambda: evaluator.value(detail))
+            case Invoke():
+                self._invoke(stmt)
+            case Transpose():
+                evaluator.memory.transpose(stmt)
+
+    def _loop(self, var: Var, start: Value, stop: Value, body: Block) -> None:
+        def step(counter: Value) -> None:
+            self.f.bind(var, counter)
+            self.block(body)
+
+        self.f.stores.update(written(body))
+        self.f.loop(start, stop, step)
+
+    def _parallel(self, loop: For) -> None:
+        f, value = self.f, self.evaluator.value
+        captured: list[Value] = []
+
+        def capture(task: Function, thing: Var | Buffer) -> Value:
+            captured.append(outer := f.lookup(thing)[0])
+            slot = task.at_entry(f"getelementptr i64, ptr %closure, i64 {len(captured) - 1}", POINTER)
+            return task.at_entry(f"load {outer.type}, {slot}", outer.dtype)
+
+        task = Writer(Function(f.module, capture))
+        private = [stmt.buffer for stmt in loop.body if isinstance(stmt, Allocate)]
+        for buffer in private:
+            task._allocate(buffer)
+        start = task.evaluator.value(loop.start)
+        begin, end = [task.f.binary("add", Value(name, dtypes.INDEX), start) for name in ("%begin", "%end")]
+        task._loop(loop.var, begin, end, tuple([stmt for stmt in loop.body if not isinstance(stmt, Allocate)]))
+        for buffer in private:
+            task._free(buffer)
+        name = f.module.internal(task.f.text("ptr %closure, i64 %begin, i64 %end"))
+        count, time = value(make.maximum(loop.extent, 0)), value(effort.nanoseconds(loop))
+        status = f.call("tecomp_parallel", [Value(name, POINTER), f.words(captured), count, time], dtypes.INDEX)
+        f.leave_if(f.binary("icmp ne", status, constant(0)), lambda: status)
+        f.stores.update(written(loop.body))
+
+    def _allocate(self, buffer: Buffer) -> None:
+        f, itemsize = self.f, dtypes.itemsize(buffer.dtype)
+        sizes = [make.constant(size) for size in buffer.shape]
+        size = None if None in sizes else math.prod([size or 0 for size in sizes]) * itemsize
+        fits = size is not None and size <= _STACK_BUFFER_BYTES and f.stack_bytes + size <= _STACK_BYTES
+        if fits or buffer.scope == "registers":
+            f.stack_bytes += (size or 0) * (buffer.scope != "registers")
+            f.bind(buffer, f.at_entry(f"alloca [{size} x i8], align {_ALIGNMENT}", POINTER), depth=0)
+            return
+        total, overflow = constant(itemsize), constant(False, "bool")
+        for extent in buffer.shape:
+            total, wrapped = operations.overflowing(f, "smul", total, self.evaluator.value(extent))
+            overflow = f.binary("or", overflow, wrapped)
+        request = f.select(overflow, constant(-1), f.binary("add", total, constant(_ALIGNMENT)))
+        raw = f.call("malloc", [request], POINTER)
+        f.leave_if(f.emit(f"icmp eq {raw}, null", "bool"), lambda: constant(frame.OUT_OF_MEMORY))
+        self._heap[buffer], f.heap_slots = f.heap_slots, f.heap_slots + 1
+        f.line(f"store {raw}, {f.slot(Value('%heap', POINTER), self._heap[buffer])}")
+        address = f.emit(f"ptrtoint {raw} to i64", dtypes.INDEX)
+        padding = f.binary("and", f.binary("sub", constant(0), address), constant(_ALIGNMENT - 1))
+        f.bind(buffer, f.offset(raw, "int8", padding))
+
+    def _free(self, buffer: Buffer) -> None:
+        if buffer in self._heap:
+            self.f.release(self.f.slot(Value("%heap", POINTER), self._heap.pop(buffer)))
+
+    def _invoke(self, stmt: Invoke) -> None:
+        f = self.f
+        words = []
+        for buffer in stmt.buffers:
+            words += [f.lookup(buffer)[0], *map(self.evaluator.value, (*buffer.shape, *buffer.strides))]
+        callback = f.emit(f"load ptr, {f.slot(f.lookup(FRAME)[0], frame.CALLBACK)}", POINTER)
+        status = f.emit(f"call i64 {callback.text}(i64 {self._callbacks}, {f.words(words)})", dtypes.INDEX)
+        f.leave_if(f.binary("icmp ne", status, constant(0)), lambda: constant(frame.CALLBACK_FAILED))
+        self._callbacks += 1
+        f.stores[stmt.buffers[-1]] += 1

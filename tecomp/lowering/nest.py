@@ -1,0 +1,176 @@
+"""The loops of one stage over one region of its output."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tecomp.ir import limits, make
+from tecomp.ir.expr import Const, Expr, Load, Var
+from tecomp.ir.loops import Block, Buffer, For, Let, LoopKind, Store, guarded, map_expressions
+from tecomp.ir.traverse import free_variables, substitute
+from tecomp.schedule.domain import Domain, Loop, Root, Split
+from tecomp.schedule.formula import Formula, stage_facts
+from tecomp.schedule.schedule import Schedule
+from tecomp.schedule.stage import Stage
+
+# A vectorized axis of up to this many vectors is unrolled, and so can accumulate in registers.
+_UNROLLED_VECTORS = 8
+_PARTIAL_UNROLL = 4  # steps at a time, of an unrolled axis whose length has no constant bound
+
+
+class Cells(NamedTuple):
+    """One element of each of some buffers, which hold the parts of a tuple."""
+
+    buffers: tuple[Buffer, ...]
+    indices: tuple[Expr, ...]
+
+    def load(self) -> tuple[Expr, ...]:
+        return tuple([Load(buffer, self.indices) for buffer in self.buffers])
+
+    def store(self, values: Sequence[Expr]) -> Block:
+        lets: Block = ()
+        if len(values) > 1:  # each may read the others' old values
+            lets, values = bind("value", values)
+        return (*lets, *[Store(buffer, self.indices, v) for buffer, v in zip(self.buffers, values, strict=True)])
+
+
+def bind(name: str, values: Sequence[Expr]) -> tuple[Block, tuple[Var, ...]]:
+    variables = tuple([Var(name, value.dtype) for value in values])
+    return tuple(map(Let, variables, values)), variables
+
+
+def in_vectors(var: Var, extent: Expr, lane: Var, width: int, body: Block) -> Block:
+    """A loop over `var`, `width` steps at a time."""
+    vector = Var(f"{var.name}.vector", nonnegative=True)
+    first = make.mul(vector, width)
+    body = map_expressions(body, lambda value: substitute(value, {var: make.add(first, lane)}))
+    lanes = For(lane, make.minimum(make.sub(extent, first), width), body, "vectorized", width)
+    return (For(vector, make.ceildiv(extent, width), (lanes,)),)
+
+
+class Nest:
+    """`leaves` are the stage's, except that a vectorized axis is split into vectors, and their `lane` is innermost."""
+
+    def __init__(
+        self, schedule: Schedule, stage: Stage, formula: Formula, region: Sequence[Root], vector_bytes: int
+    ) -> None:
+        self.schedule, self.stage, self.formula = schedule, stage, formula
+        self.facts = stage_facts(schedule.facts, stage)
+        self.lets: list[Let] = []
+        self.domain = Domain([*region, *self._reduce_roots()], self.facts, self._name_size)
+        for relation in stage.relations:
+            self.domain.apply(relation)
+        self.leaves, self.kinds = list(stage.leaves), dict(stage.kinds)
+        self.roots_of, self.interleaved = dict(stage.roots_of), set(stage.interleaved)
+        self.lanes = formula.lanes(vector_bytes)
+        self.lane: Var | None = None
+        self.vectors: Var | None = None  # the leaf that counts the vectors of the vectorized axis
+        self.standing_for = {leaf: leaf for leaf in self.leaves}  # where a directive that names a leaf applies
+        for leaf, kind in stage.kinds.items():
+            if kind == "vectorized":
+                self._vectorize(leaf)
+            elif kind == "unrolled" and self.constant_capacity(leaf) is None:
+                self.kinds[self._split(leaf, _PARTIAL_UNROLL)[1]] = "unrolled"
+        self.domain.finish({leaf: Var(leaf.name, nonnegative=True) for leaf in self.leaves})
+        self.var = self.domain.loop_vars
+        self._check()
+
+    def _reduce_roots(self) -> list[Root]:
+        roots = []
+        varying = {*self.stage.axes, *[span.var for span in self.stage.spans]}
+        for var, start, stop in self.formula.reduction.ranges if self.formula.reduction else ():
+            extent = self.facts.simplify(make.maximum(make.sub(stop, start), 0))
+            fixed = extent.pure and extent.free.isdisjoint(varying)
+            most = None if fixed else self.facts.greatest(extent)
+            roots.append(Root(var, start, extent, extent if fixed else None if most is None else Const(most)))
+        return roots
+
+    def _name_size(self, axis: Var, size: Expr) -> Expr:
+        if not size.pure or not size.free.isdisjoint(self.stage.roots_of):
+            return size
+        self.lets.append(Let(Var(f"{axis.name}.size", nonnegative=True), size))
+        return self.lets[-1].var
+
+    def _split(self, leaf: Var, factor: int) -> tuple[Var, Var]:
+        outer, inner = Var(f"{leaf.name}.outer"), Var(f"{leaf.name}.inner")
+        self.domain.apply(Split(leaf, outer, inner, factor))
+        self.roots_of[outer] = self.roots_of[inner] = self.roots_of[leaf]
+        at = self.leaves.index(leaf)
+        self.leaves[at : at + 1] = [outer, inner]
+        self.standing_for[leaf] = inner
+        del self.kinds[leaf]
+        if leaf in self.interleaved:
+            self.interleaved.add(inner)
+        return outer, inner
+
+    def _vectorize(self, leaf: Var) -> None:
+        self.vectors, self.lane = self._split(leaf, self.lanes)
+        self.vectors.name, self.lane.name = f"{leaf.name}.vector", f"{leaf.name}.lane"
+        self.standing_for[leaf] = self.vectors
+        self.leaves.append(self.leaves.pop(self.leaves.index(self.lane)))
+        self.kinds[self.lane] = "vectorized"
+        count = self.constant_capacity(self.vectors)
+        if count is not None and count <= _UNROLLED_VECTORS:
+            self.kinds[self.vectors] = "unrolled"
+        if self.reduces(leaf):
+            self.interleaved |= {self.vectors, self.lane} & self.kinds.keys()
+
+    def _check(self) -> None:
+        copies = 1
+        for at, leaf in enumerate(self.leaves):
+            inner = {self.var[each]: each for each in self.leaves[at:]}
+            extents = [self.domain.at(self.domain.extent[axis]) for axis in (leaf, *self.roots_of[leaf])]
+            if needed := [inner[var] for var in free_variables(extents) if var in inner]:
+                remedy = "vectorize another axis" if needed[0] is self.lane else f"put it outside {leaf.name}"
+                raise self.stage.fail(f"the range of {leaf.name} depends on {needed[0].name}; {remedy}")
+            copies *= max(self.bound(leaf), 1) if self.kinds.get(leaf) == "unrolled" else 1
+            if copies > limits.MAX_UNROLLED:
+                raise self.stage.fail(
+                    f"unrolling {leaf.name} makes {copies} copies of a loop body, and the limit is "
+                    f"{limits.MAX_UNROLLED}; split it, and unroll the inner part"
+                )
+
+    def reduces(self, leaf: Var) -> bool:
+        return self.roots_of[leaf].isdisjoint(self.stage.axes)
+
+    def constant_capacity(self, leaf: Var) -> int | None:
+        capacity = self.domain.capacity[leaf]
+        return None if capacity is None else make.constant(capacity)
+
+    def is_bounded(self, leaf: Var) -> bool:
+        return self.kinds.get(leaf) in ("unrolled", "vectorized")
+
+    def bound(self, leaf: Var) -> int:
+        """The steps of an unrolled leaf, or the lanes of the vector."""
+        capacity = self.constant_capacity(leaf) or 0
+        return max(2, 1 << (capacity - 1).bit_length()) if leaf is self.lane else capacity
+
+    def shape(self, leaves: Sequence[Var]) -> tuple[Expr, ...]:
+        """Of a buffer with an axis for each of these leaves."""
+        sizes = []
+        for leaf in leaves:
+            size = Const(self.bound(leaf)) if leaf is self.lane else self.domain.capacity[leaf]
+            if size is None:
+                raise self.stage.fail(f"{leaf.name} has no bound on its length to size a buffer by; split it first")
+            sizes.append(size)
+        return tuple(sizes)
+
+    def indices(self, leaves: Sequence[Var]) -> tuple[Expr, ...]:
+        return tuple([self.var[leaf] for leaf in leaves])
+
+    def loops(self, order: Sequence[Var], position: int) -> list[Loop]:
+        """Loops over `order`, inside those over the first `position` leaves."""
+        return self.domain.loops(order, self.leaves[:position])
+
+    def whole(self, leaves: Sequence[Var]) -> list[Loop]:
+        """Loops over every step of some bounded leaves, past the edge of the stage too."""
+        return [Loop(leaf, Const(self.bound(leaf)), ()) for leaf in leaves]
+
+    def wrap(self, loops: Sequence[Loop], body: Block, keep: Callable[[Var], bool] = lambda leaf: True) -> Block:
+        """`body` inside the loops. A leaf that `keep` refuses runs serially."""
+        for leaf, extent, conditions in reversed(loops):
+            kind: LoopKind = self.kinds.get(leaf, "serial") if keep(leaf) else "serial"
+            bound = self.bound(leaf) if kind in ("unrolled", "vectorized") else 0
+            body = (For(self.var[leaf], extent, guarded(make.all_of(conditions), body), kind, bound),)
+        return body

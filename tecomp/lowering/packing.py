@@ -1,0 +1,84 @@
+"""Evaluates a reduction's operands into panels, laid out in the order in which its loops read them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tecomp.ir import make
+from tecomp.ir.expr import TRUE, ZERO, Call, Const, Expr, Load, Range, Reduce, Var
+from tecomp.ir.loops import Allocate, Block, For, Let, Store, guarded, scratch
+from tecomp.ir.reducers import builtin_reducer
+from tecomp.ir.traverse import reads
+from tecomp.lowering.nest import Nest, in_vectors
+from tecomp.schedule.formula import NEARBY
+
+
+class Panel(NamedTuple):
+    operand: Expr  # in the stage's root axes
+    element: Load  # in its loop variables
+    fill: Block
+    at: Var
+    bounded: Expr | None  # after `fill`: whether no value was NaN or an infinity on the watched side
+
+
+def make_panel(nest: Nest, operand: Expr, at: Var, watch: Callable[[Expr], Expr] | None) -> Panel:
+    """`watch` maps each value to one that must stay above -inf for the panel to count as `bounded`."""
+    position = nest.leaves.index(at) + 1
+    reduction, inner = nest.formula.reduction, nest.indices(nest.leaves[position:])
+    assert reduction is not None
+    bounds = [nest.domain.at(bound) for span in reduction.ranges for bound in span[1:]]
+    if reduction.where is not TRUE or not all(bound.pure and bound.free.isdisjoint(inner) for bound in bounds):
+        raise nest.stage.fail(f"cannot pack at {at.name}: the reduction is filtered or ragged; use cache_read")
+    leaves = [leaf for leaf in nest.leaves[position:] if not nest.roots_of[leaf].isdisjoint(operand.free)]
+    value = nest.domain.at(operand)
+    lane = nest.lane if nest.lane in leaves else None
+    along = None if lane else next((leaf for leaf in reversed(leaves) if _spacing(nest, value, leaf) == 1), None)
+    order = leaves
+    if along:
+        order = leaves = [*[leaf for leaf in leaves if leaf is not along], along]
+    elif lane and not nest.reduces(lane):
+        # Walk the source along its rows: across all panels if lanes are neighbours there, else down one panel.
+        across = _spacing(nest, value, lane) <= NEARBY
+        order = [*sorted(leaves[:-1], key=lambda leaf: nest.reduces(leaf) != across), lane]
+    shape = list(nest.shape(leaves))
+    width = nest.bound(lane) if lane else nest.lanes if along else 1
+    if along:
+        shape[-1] = make.mul(make.ceildiv(shape[-1], width), width)
+    source = reads(operand)[0].tensor.name if reads(operand) else nest.stage.name
+    panel = scratch(f"{source}.packed", operand.dtype, shape, padded=width > 1)
+    slot = nest.var[lane] if lane else Var("lane", nonnegative=True) if along else ZERO
+    body: Block = (Store(panel, nest.indices(leaves), value),)
+    before: Block = (Allocate(panel),)
+    after: Block = ()
+    bounded = None
+    if watch:
+        least, bounded = scratch("least", operand.dtype, [Const(width)], "registers"), Var("bounded", "bool")
+        body += (Store(least, (slot,), Call("min", Load(least, [slot]), watch(value))),)
+        each = Var("lane", nonnegative=True)
+        start = (Store(least, (each,), Const(0, operand.dtype)),)
+        before += (Allocate(least), For(each, Const(width), start, "vectorized" if width > 1 else "unrolled", width))
+        lowest = Reduce(builtin_reducer("min", operand.dtype), [Load(least, [each])], [Range(each, ZERO, Const(width))])
+        after = (Let(bounded, Call("lt", Const(-math.inf, operand.dtype), lowest)),)
+    loops = nest.loops(order, position)
+    if along:
+        assert isinstance(slot, Var)
+        *loops, (_, extent, conditions) = loops
+        body = in_vectors(nest.var[along], extent, slot, width, guarded(make.all_of(conditions), body))
+    unrolled = nest.vectors if order[-2:] == [nest.vectors, lane] else None
+    body = nest.wrap(loops, body, keep=lambda leaf: leaf in (lane, unrolled))
+    # With an empty reduction, nothing says that the operand's elements exist.
+    exists = make.all_of([make.lt(*pair) for pair in zip(bounds[::2], bounds[1::2], strict=True)])
+    return Panel(operand, Load(panel, nest.indices(leaves)), (*before, *guarded(exists, body), *after), at, bounded)
+
+
+def _spacing(nest: Nest, value: Expr, leaf: Var) -> float:
+    """The most elements that one step of `leaf` moves any read."""
+    steps: list[float] = [0]
+    for read in reads(value):
+        linear = nest.facts.normal(nest.schedule.address(read.tensor, read.args)).linear_in(nest.var[leaf])
+        # The last subscript of a reshape, a roll or a clamp is not linear, but mostly takes single steps.
+        step = linear[0].constant if linear else 1 if nest.var[leaf] in read.args[-1].free else None
+        steps.append(math.inf if step is None else abs(step))
+    return max(steps)

@@ -1,0 +1,198 @@
+"""Gives each nest of bounded loops a fast version for the common case, and keeps the general one for the edges.
+
+In the common case every vector is full, every guarded read is taken, and no subscript wraps around or is clamped
+between one lane and the next. The test for it moves as far out as it can, and a loop whose first steps all pass
+it is split in two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from tecomp.arith.conditions import conjuncts
+from tecomp.arith.facts import Facts
+from tecomp.arith.polynomial import Poly
+from tecomp.ir import dtypes, make
+from tecomp.ir.expr import FALSE, TRUE, ZERO, Call, Const, Expr, Load, Reduce, Select, Var
+from tecomp.ir.loops import (
+    Block,
+    For,
+    If,
+    Let,
+    Stmt,
+    Store,
+    all_expressions,
+    map_expressions,
+    map_statements,
+    statements,
+    with_blocks,
+)
+from tecomp.ir.traverse import replace as replace_nodes
+from tecomp.ir.traverse import walk
+
+
+class _Versions(NamedTuple):
+    gaps: list[Poly]  # `common` is right if none of these is negative
+    common: Block
+    general: Block
+
+    def block(self) -> Block:
+        return (If(make.all_of([make.le(0, gap.to_expr()) for gap in self.gaps]), self.common, self.general),)
+
+
+def partition(block: Block) -> Block:
+    return tuple([new for stmt in block for new in _as_block(_visit(stmt))])
+
+
+def _as_block(result: Block | _Versions) -> Block:
+    return result.block() if isinstance(result, _Versions) else result
+
+
+def _visit(stmt: Stmt) -> Block | _Versions:
+    if not isinstance(stmt, For):
+        return (with_blocks(stmt, partition),)
+    if all(each.bound for each in statements((stmt,)) if isinstance(each, For)):
+        return _Nest(stmt).versions()
+    if len(stmt.body) != 1 or stmt.kind != "serial":
+        return (with_blocks(stmt, partition),)
+    inner = _visit(stmt.body[0])
+    if not isinstance(inner, _Versions):
+        return (replace(stmt, body=inner),)
+    common, general = replace(stmt, body=inner.common), replace(stmt, body=inner.general)
+    fixed = [gap for gap in inner.gaps if stmt.var not in gap.free]
+    if len(fixed) == len(inner.gaps):
+        return _Versions(fixed, (common,), (general,))
+    count = stmt.extent
+    for gap in inner.gaps:
+        linear = gap.linear_in(stmt.var)
+        slope = linear[0].constant if linear else None
+        if linear is None or slope is None or slope > 0 or not stmt.extent.pure:
+            return (replace(stmt, body=inner.block()),)
+        if slope:
+            count = make.minimum(make.sub(make.floordiv(linear[1].to_expr(), -slope), make.sub(stmt.start, 1)), count)
+    steps = Var(f"{stmt.var.name}.common", nonnegative=True)
+    count = make.select(make.all_of([make.le(0, gap.to_expr()) for gap in fixed]), make.maximum(count, 0), 0)
+    rest = replace(general, start=make.add(stmt.start, steps), extent=make.sub(stmt.extent, steps))
+    return (Let(steps, count), replace(common, extent=steps), rest)
+
+
+class _Nest:
+    def __init__(self, root: For) -> None:
+        self.root = root
+        inside = list(statements((root,)))
+        self.loops = [stmt for stmt in inside if isinstance(stmt, For)]
+        self.guards = [stmt.condition for stmt in inside if isinstance(stmt, If) and not stmt.otherwise]
+        self.lets = {stmt.var for stmt in inside if isinstance(stmt, Let)}
+        self.last = {loop.var: (make.constant(loop.extent) or loop.bound) - 1 for loop in self.loops}
+        self.lanes = {loop.var for loop in self.loops if loop.kind == "vectorized"}
+        self.gaps: list[Poly] = []
+        self.known: dict[Expr, Expr] = {}  # what some nodes are in the common case
+
+    def versions(self) -> Block | _Versions:
+        full = {id(loop) for loop in self.loops if self._require(self._fullness(loop.extent, loop.bound))}
+        for condition in self.guards:
+            self._expect(condition, True)
+        for node in walk(*all_expressions((self.root,)), enter=lambda node: not isinstance(node, Reduce)):
+            if isinstance(node, Select) and not node.eager and node.args[1].pure != node.args[2].pure:
+                self._expect(node.args[0], node.args[2].pure)
+        for index in self._subscripts():
+            for node in walk(index, enter=lambda node: node not in self.known and not isinstance(node, Load)):
+                self._straighten(node)
+        if not self.gaps:
+            return (self.root,)
+
+        def common(stmt: Stmt) -> Stmt:
+            whole = id(stmt) in full
+            stmt = with_blocks(stmt, lambda block: tuple(map(common, block)))
+            return replace(stmt, extent=Const(stmt.bound)) if whole and isinstance(stmt, For) else stmt
+
+        fast = map_expressions((common(self.root),), lambda value: replace_nodes(value, self.known))
+        return _Versions(_needed(self.gaps), fast, map_statements((self.root,), _rolled))
+
+    def _subscripts(self) -> list[Expr]:
+        stores = [stmt.indices[0] for stmt in statements((self.root,)) if isinstance(stmt, Store)]
+        nodes = walk(*all_expressions((self.root,)), enter=lambda node: not isinstance(node, Reduce))
+        return [*stores, *[node.args[0] for node in nodes if isinstance(node, Load)]]
+
+    def _fullness(self, extent: Expr, bound: int) -> list[Poly]:
+        if isinstance(extent, Call) and extent.op == "min":
+            return [gap for arg in extent.args for gap in self._fullness(arg, bound)]
+        return [Poly.of(extent) - bound]
+
+    def _extreme(self, value: Poly, greatest: bool) -> Poly | None:
+        """Over the whole nest, of a value that is linear in its variables."""
+        if not value.free.isdisjoint(self.lets) or not all(atom.pure for atom in value.atoms()):
+            return None
+        for var, last in self.last.items():
+            if var in value.free:
+                linear = value.linear_in(var)
+                if linear is None or (slope := linear[0].constant) is None:
+                    return None
+                value = linear[1] + (slope * last if (slope > 0) == greatest else 0)
+        return value
+
+    def _require(self, gaps: list[Poly]) -> bool:
+        """Make it part of the common case that no gap is negative anywhere in the nest, if that can be."""
+        least = [self._extreme(gap, greatest=False) for gap in gaps]
+        if any(gap is None or (gap.constant or 0) < 0 for gap in least):
+            return False
+        self.gaps += [gap for gap in least if gap is not None and gap.constant is None]
+        return True
+
+    def _expect(self, condition: Expr, truth: bool) -> None:
+        parts = [part if value else Call("not", part) for part, value in conjuncts(condition, truth)]
+        gaps = [Facts().gaps(part) if _is_inequality(part) else [] for part in parts]
+        if condition.pure and all(gaps) and self._require([gap for each in gaps for gap in each]):
+            self.known[condition] = TRUE if truth else FALSE
+
+    def _straighten(self, node: Expr) -> None:
+        """Make a division, a remainder or a clamp of a subscript linear in the lanes."""
+        if not isinstance(node, Call) or node.dtype != dtypes.INDEX or node.free.isdisjoint(self.lanes):
+            return
+        if node.op in ("min", "max"):
+            moving, limit = node.args if node.args[1].free.isdisjoint(self.lanes) else reversed(node.args)
+            moving = replace_nodes(moving, self.known)
+            if self._require([(Poly.of(limit) - moving) * (1 if node.op == "min" else -1)]):
+                self.known[node] = moving
+        elif node.op in ("floordiv", "floormod") and node.args[1].free.isdisjoint(self.last):
+            value, divisor = Poly.of(replace_nodes(node.args[0], self.known)), node.args[1]
+            low, high = self._extreme(value, greatest=False), self._extreme(value, greatest=True)
+            if low is None or high is None or (make.constant(divisor) or 2**63) < 2 * ((high - low).constant or 0):
+                return
+            remainder = value - low + make.floormod(low.to_expr(), divisor)
+            if self._require([-remainder + divisor - 1]):
+                quotient = make.floordiv(low.to_expr(), divisor)
+                self.known[node] = quotient if node.op == "floordiv" else remainder.to_expr()
+
+
+def _is_inequality(condition: Expr) -> bool:
+    match condition:
+        case Call("lt" | "le") | Call("not", (Call("lt" | "le"),)):
+            return True
+    return False
+
+
+def _needed(gaps: list[Poly]) -> list[Poly]:
+    """Without those that a later one implies."""
+    kept: list[Poly] = []
+    facts = Facts()
+    for gap in dict.fromkeys(reversed(gaps)):
+        if not kept or not facts.nonnegative(gap):
+            kept.append(gap)
+            facts = facts.assuming(make.le(ZERO, gap.to_expr()))
+    return kept
+
+
+def _rolled(stmt: Stmt) -> Block:
+    """Edges are rare, so their code is kept short, unless it indexes registers."""
+    if isinstance(stmt, For) and stmt.kind == "unrolled" and not any(_register_indices(stmt)):
+        return (replace(stmt, kind="serial", bound=0),)
+    return (stmt,)
+
+
+def _register_indices(loop: For) -> Iterator[bool]:
+    stores = [Load(stmt.buffer, stmt.indices) for stmt in statements(loop.body) if isinstance(stmt, Store)]
+    for node in walk(*stores, *all_expressions(loop.body)):
+        yield isinstance(node, Load) and node.buffer.scope == "registers" and loop.var in node.free

@@ -1,0 +1,56 @@
+"""The passes from a scheduled loop program to one that code generation takes, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tecomp.arith.facts import Facts
+from tecomp.ir.loops import Block, Program
+from tecomp.lowering.flatten import flatten
+from tecomp.lowering.invariants import hoist_invariants
+from tecomp.lowering.partition import partition
+from tecomp.lowering.scratch import hoist_scratch
+from tecomp.lowering.simplify import simplify
+from tecomp.lowering.split_complex import split_complex
+from tecomp.lowering.transposes import transpose_tiles
+from tecomp.lowering.unroll import unroll
+from tecomp.lowering.verify import verify
+
+VERIFY = False  # tests turn it on
+
+Pass = Callable[[Program, Facts], Program]
+
+
+def _on_body(change: Callable[[Block], Block]) -> Pass:
+    return lambda program, facts: replace(program, body=change(program.body))
+
+
+def _with_facts(change: Callable[[Block, Facts], Block]) -> Pass:
+    return lambda program, facts: replace(program, body=change(program.body, facts))
+
+
+PASSES: tuple[Pass, ...] = (
+    _on_body(flatten),
+    _with_facts(simplify),
+    _with_facts(hoist_invariants),
+    _on_body(transpose_tiles),
+    _on_body(partition),
+    lambda program, facts: split_complex(program),
+    _on_body(hoist_scratch),
+    _on_body(unroll),
+)
+
+
+def run_passes(program: Program, facts: Facts) -> Program:
+    """`facts` hold at every call."""
+    for run in PASSES:
+        program = run(program, facts)
+        if VERIFY:
+            verify(program)
+    return program
+
+
+def readable(program: Program, facts: Facts) -> Program:
+    """The loops as they were scheduled, for people."""
+    return replace(program, body=simplify(program.body, facts))

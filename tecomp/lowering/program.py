@@ -1,0 +1,187 @@
+"""Builds the loop program of a whole schedule: one nest for each stored stage, in order."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from tecomp.errors import ScheduleError
+from tecomp.ir import dtypes, make
+from tecomp.ir.expr import ONE, ZERO, Call, Const, Expr, Load, Read, Var
+from tecomp.ir.graph import Callback, Compute, Placeholder, Scan, ScatterAdd, Tensor, tensors_read
+from tecomp.ir.loops import (
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    Invoke,
+    Stmt,
+    Store,
+    all_expressions,
+    guarded,
+    map_expressions,
+    scratch,
+)
+from tecomp.ir.traverse import rewrite, substitute_all
+from tecomp.lowering.nest import Cells, Nest, bind, in_vectors
+from tecomp.lowering.placement import offset, place
+from tecomp.lowering.reduction import reduction_loops
+from tecomp.schedule.domain import Root
+from tecomp.schedule.formula import Formula, Inliner
+from tecomp.schedule.schedule import Schedule
+from tecomp.schedule.stage import Place, Stage
+
+
+class Lowered(NamedTuple):
+    body: Block
+    groups: list[list[Stage]]  # the stages of each top-level nest, its own last
+
+
+def lower_stages(schedule: Schedule, arguments: Mapping[Tensor, Buffer], vector_bytes: int) -> Lowered:
+    return _Builder(schedule, arguments, vector_bytes).build()
+
+
+def _whole(stage: Stage) -> list[Root]:
+    return [Root(axis, ZERO, size, size) for axis, size in zip(stage.axes, stage.shape, strict=True)]
+
+
+def _fill(buffer: Buffer, element: Callable[[Sequence[Var]], Expr], lanes: int) -> Block:
+    variables = [Var(f"i{axis}", nonnegative=True) for axis in range(len(buffer.shape))]
+    body: Block = (Store(buffer, tuple(variables), element(variables)),)
+    for var, size in zip(reversed(variables), reversed(buffer.shape), strict=True):
+        innermost = var is variables[-1]
+        body = (
+            in_vectors(var, size, Var("lane", nonnegative=True), lanes, body) if innermost else (For(var, size, body),)
+        )
+    return guarded(make.all_of([make.lt(0, size) for size in buffer.shape]), body)
+
+
+class _Builder:
+    def __init__(self, schedule: Schedule, arguments: Mapping[Tensor, Buffer], vector_bytes: int) -> None:
+        self.schedule, self.vector_bytes = schedule, vector_bytes
+        self.buffers = dict(arguments)
+        self.order = schedule.order([tensor for tensor in arguments if not isinstance(tensor.op, Placeholder)])
+        self.position = {stage: at for at, stage in enumerate(self.order)}
+        self.inliner = Inliner(schedule)
+        self.formulas: dict[Stage, Formula] = {}
+        self.loops_at: defaultdict[Place | None, set[Var]] = defaultdict(set)  # None: the steps of a scan
+
+    def build(self) -> Lowered:
+        whole = {*self.buffers, *[t for stage in self.order if isinstance(stage.op, Callback) for t in stage.inputs]}
+        parts = {part for stage in self.order for part in stage.parts}
+        body: list[Stmt] = []
+        groups = []
+        for stage in self.order:
+            elsewhere = stage.inlined or stage.place or stage.stepped
+            if isinstance(stage.op, Placeholder) or stage in parts or (elsewhere and whole.isdisjoint(stage.outputs)):
+                continue
+            for tensor in stage.outputs:
+                if tensor not in self.buffers:
+                    self.buffers[tensor] = scratch(tensor.name, tensor.dtype, tensor.shape)
+                    body.append(Allocate(self.buffers[tensor]))
+            block, guests = self._with_guests(self._stored(stage))
+            body += map_expressions(block, lambda value: rewrite(value, self._load, enter=lambda node: not node.pure))
+            groups.append([*reversed(guests), stage])
+        return Lowered(tuple(body), groups)
+
+    def _stored(self, stage: Stage) -> Block:
+        op, buffers = stage.op, [self.buffers[tensor] for tensor in stage.outputs]
+        if isinstance(op, Callback):
+            return (Invoke(op, (*[self.buffers[tensor] for tensor in op.inputs], buffers[0])),)
+        if isinstance(op, ScatterAdd):
+            return self._scatter(stage, buffers[0])
+        if isinstance(op, Scan):
+            return self._scan(stage, op, buffers)
+        return self._compute(stage, _whole(stage), buffers)
+
+    def _nest(self, stage: Stage, region: Sequence[Root]) -> Nest:
+        if stage not in self.formulas:
+            self.formulas[stage] = self.inliner.formula(stage)
+        nest = Nest(self.schedule, stage, self.formulas[stage], region, self.vector_bytes)
+        for axis, leaf in nest.standing_for.items():
+            self.loops_at[Place(stage, axis)].add(nest.var[leaf])
+        return nest
+
+    def _around(self, nest: Nest, body: Block) -> Block:
+        exists = make.all_of([nest.stage.needed, *[make.lt(0, size) for size in dict.fromkeys(nest.stage.shape)]])
+        return guarded(exists, (*nest.lets, *body))
+
+    def _compute(self, stage: Stage, region: Sequence[Root], buffers: Sequence[Buffer], local: bool = False) -> Block:
+        """A `local` buffer holds the region alone."""
+        assert isinstance(stage.op, Compute)
+        nest = self._nest(stage, region)
+        values = nest.domain.values
+        output = Cells(tuple(buffers), tuple([offset(values[r.var], r) if local else values[r.var] for r in region]))
+        if nest.formula.reduction:
+            return self._around(nest, reduction_loops(nest, output))
+        body = output.store(substitute_all(nest.formula.bodies, values))
+        return self._around(nest, nest.wrap(nest.loops(nest.leaves, 0), body))
+
+    def _scatter(self, stage: Stage, output: Buffer) -> Block:
+        nest = self._nest(stage, _whole(stage))
+        where, *indices, value = substitute_all(nest.formula.bodies, nest.domain.values)
+        totals = scratch(f"{output.name}.sum", "float32", output.shape) if dtypes.is_half(output.dtype) else output
+        lets, at = bind("at", indices) if not all(index.pure for index in indices) else ((), tuple(indices))
+        total = Call("or" if totals.dtype == "bool" else "add", Load(totals, at), make.cast(value, totals.dtype))
+        adding = nest.wrap(nest.loops(nest.leaves, 0), guarded(where, (*lets, Store(totals, at, total))))
+        body = (*_fill(totals, lambda at: Const(0, totals.dtype), nest.lanes), *self._around(nest, adding))
+        if totals is output:
+            return body
+        rounding = _fill(output, lambda at: make.cast(Load(totals, at), output.dtype), nest.lanes)
+        return (Allocate(totals), *body, *rounding)
+
+    def _scan(self, stage: Stage, op: Scan, buffers: Sequence[Buffer]) -> Block:
+        self.buffers |= dict(zip(op.states, buffers, strict=True))
+        step, first = Var("step", nonnegative=True), op.inits[0].shape[0]
+        self.loops_at[None].add(step)
+        inits: list[Stmt] = []
+        updates: list[Stmt] = []
+        for part in stage.parts:
+            region, buffer = _whole(part), self.buffers[part.outputs[0]]
+            if part.stepped:
+                region[0] = Root(part.axes[0], step, ONE, ONE)
+            (updates if part.stepped else inits).extend(self._compute(part, region, [buffer]))
+        return (*inits, For(step, make.sub(buffers[0].shape[0], first), tuple(updates), start=first))
+
+    def _with_guests(self, block: Block) -> tuple[Block, list[Stage]]:
+        """Put in each stage that is computed inside these loops, consumers first."""
+        waiting: list[int] = []
+        seen: set[Stage] = set()
+
+        def notice(block: Block) -> Block:
+            for tensor in tensors_read(all_expressions(block)):
+                stage = self.schedule.producers.get(tensor)
+                if stage and (stage.place or stage.stepped) and stage not in seen:
+                    seen.add(stage)
+                    heapq.heappush(waiting, -self.position[stage])
+            return block
+
+        def build(stage: Stage, region: Sequence[Root], buffers: Sequence[Buffer]) -> Block:
+            return notice(self._compute(stage, region, buffers, local=True))
+
+        notice(block)
+        guests = []
+        while waiting:
+            guests.append(guest := self.order[-heapq.heappop(waiting)])
+            block = place(guest, self.loops_at[guest.place], block, self.schedule.facts, build)
+        return block, guests
+
+    def _load(self, node: Expr) -> Expr:
+        if not isinstance(node, Read):
+            return node
+        if node.tensor in self.buffers:
+            return Load(self.buffers[node.tensor], node.args)
+        stage = self.schedule.producers.get(node.tensor)
+        if stage is None or stage.place is None:
+            raise ScheduleError(f"{node.tensor.name} exists only inside its scan, so no reader can be computed outside")
+        host, axis = stage.place
+        readers = ", ".join([each.name for each in self.order if node.tensor in each.inputs])
+        if axis not in host.leaves:
+            loops = ", ".join([leaf.name for leaf in host.leaves])
+            raise stage.fail(f"is computed at {axis.name}, which {host.name} no longer has; its loops are: {loops}")
+        raise stage.fail(
+            f"is computed at {axis.name} of {host.name}, but is read outside that loop (its readers: {readers}); "
+            "compute it at a loop around all of its reads, or at the root"
+        )

@@ -1,0 +1,116 @@
+"""The loops of a stage with a reduction.
+
+Reduce axes fall into levels: one starts at the first of them, and another after each `accumulate_at`. A level has
+accumulators for the data axes inside it, and passes its totals to the level above. The innermost is a `Tile`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tecomp.ir import make
+from tecomp.ir.expr import TRUE, Expr, Reducer, Select, Var
+from tecomp.ir.loops import Block, If
+from tecomp.ir.reducers import builtin_reducer
+from tecomp.ir.traverse import combine, substitute_all
+from tecomp.lowering.nest import Cells, Nest, bind
+from tecomp.lowering.packing import Panel, make_panel
+from tecomp.lowering.shortcuts import watch_for_nan
+from tecomp.lowering.tile import Sink, Tile, accumulators, drain
+
+_WIDER = {"float32": "float64", "complex64": "complex128"}
+
+
+def reduction_loops(nest: Nest, output: Cells) -> Block:
+    return _Levels(nest, output).build()
+
+
+class _Levels:
+    def __init__(self, nest: Nest, output: Cells) -> None:
+        assert nest.formula.reduction is not None
+        self.nest, self.output, self.reduction = nest, output, nest.formula.reduction
+        reducing = [at for at, leaf in enumerate(nest.leaves) if nest.reduces(leaf)]
+        marks = [0, *[nest.leaves.index(self._leaf(axis)) + 1 for axis in nest.stage.accumulators]]
+        starts = {next((at for at in reducing if at >= mark), None) for mark in marks}
+        self.starts = sorted([at for at in starts if at is not None])
+        self.reducer = self.outermost = self.reduction.reducer
+        if nest.stage.wide and self.reducer.kind == "sum" and self.reduction.dtype in _WIDER:
+            self.outermost = builtin_reducer("sum", _WIDER[self.reduction.dtype])
+        self.panels = self._panels()
+        # Partial results can wait in the output itself.
+        self.in_place = [buffer.dtype for buffer in output.buffers] == [x.dtype for x in self.outermost.identities]
+        self.plain = nest.formula.bodies == nest.formula.results and not self.reduction.init
+
+    def _leaf(self, axis: Var) -> Var:
+        if axis not in self.nest.standing_for:
+            raise self.nest.stage.fail(f"{axis.name} was split or fused after a directive named it; name it last")
+        return self.nest.standing_for[axis]
+
+    def _panels(self) -> list[Panel]:
+        formula, stage = self.nest.formula, self.nest.stage
+        places = {operand: at for shared, at in stage.packs for operand in formula.operands(stage.roots_of[shared])}
+        watch = watch_for_nan(self.reduction, places)
+        return [make_panel(self.nest, operand, self._leaf(at), watch) for operand, at in places.items()]
+
+    def build(self) -> Block:
+        return self._between(0, self.starts[0], self._level(0, self._finish))
+
+    def _between(self, start: int, stop: int, body: Block) -> Block:
+        """`body` inside the stage's own loops number `start` to `stop`, with their panels."""
+        for loop in reversed(self.nest.loops(self.nest.leaves[start:stop], start)):
+            fills = [stmt for panel in self.panels if panel.at is loop.leaf for stmt in panel.fill]
+            body = self.nest.wrap([loop], (*fills, *body))
+        return body
+
+    def _finish(self, totals: Sequence[Expr]) -> Block:
+        formula, at = self.nest.formula, self.nest.domain.at
+        totals = self._as(self.reducer, totals)
+        if self.reduction.init:
+            totals = combine(self._in_loops(self.reducer), [at(value) for value in self.reduction.init], totals)
+        values = {**self.nest.domain.values, **dict(zip(formula.results, totals, strict=True))}
+        return self.output.store(substitute_all(formula.bodies, values))
+
+    def _in_loops(self, reducer: Reducer) -> Reducer:
+        """A user's reducer may mention the stage's axes."""
+        results, identities = [
+            substitute_all(p, self.nest.domain.values) for p in (reducer.results, reducer.identities)
+        ]
+        return Reducer(reducer.kind, reducer.name, reducer.left, reducer.right, results, identities)
+
+    def _as(self, reducer: Reducer, values: Sequence[Expr]) -> list[Expr]:
+        return [make.cast(value, like.dtype) for value, like in zip(values, reducer.identities, strict=True)]
+
+    def _level(self, level: int, sink: Sink) -> Block:
+        nest, start = self.nest, self.starts[level]
+        reducer = self._in_loops(self.reducer if level else self.outermost)
+        home = self.output if level == 0 and self.in_place else None
+        if level == len(self.starts) - 1:
+            return Tile(nest, start, reducer, self.panels).build(sink, home, self.plain)
+        stop = self.starts[level + 1]
+        data = [leaf for leaf in nest.leaves[start:] if not nest.reduces(leaf)]
+        blocks = [loop for loop in nest.loops(nest.leaves[start:stop], start) if nest.reduces(loop.leaf)]
+        cells, allocations = (home, ()) if home and data else accumulators(nest, data, reducer)
+
+        def merged(totals: Sequence[Expr]) -> tuple[Expr, ...]:
+            return combine(reducer, cells.load(), self._as(reducer, totals))
+
+        if level or not data or len(blocks) > 1 or blocks[0].conditions:
+            inner = self._between(start, stop, self._level(level + 1, lambda totals: cells.store(merged(totals))))
+            begin = drain(nest, data, start, cells.store(reducer.identities))
+            return (*allocations, *begin, *inner, *drain(nest, data, start, sink(cells.load())))
+        # One loop over blocks: the first starts the totals and the last finishes them, so neither takes a pass.
+        block, count = nest.var[blocks[0].leaf], blocks[0].extent
+
+        def carry(totals: Sequence[Expr]) -> Block:
+            first = make.eq(block, 0)
+            values = [Select(first, *pair) for pair in zip(self._as(reducer, totals), merged(totals), strict=True)]
+            if home and self.plain:
+                return cells.store(values)
+            lets, names = bind("total", values)
+            return (*lets, If(make.eq(block, make.sub(count, 1)), sink(names), cells.store(names)))
+
+        inner = (*allocations, *self._between(start, stop, self._level(level + 1, carry)))
+        nonempty = make.lt(0, count)
+        if nonempty is TRUE:
+            return inner
+        return (If(nonempty, inner, nest.wrap(nest.loops(data, start), sink(reducer.identities), lambda leaf: False)),)

@@ -1,0 +1,190 @@
+"""The innermost level of a reduction. Its accumulators stay in registers if every loop over them is bounded."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+from tecomp.ir import make
+from tecomp.ir.expr import ZERO, Call, Checked, Const, Expr, Range, Read, Reduce, Reducer, Var
+from tecomp.ir.loops import Allocate, Block, If, Scope, guarded, scratch
+from tecomp.ir.reducers import builtin_reducer
+from tecomp.ir.traverse import combine, replace, substitute, substitute_all, walk
+from tecomp.lowering.nest import Cells, Nest
+from tecomp.lowering.packing import Panel
+from tecomp.lowering.shortcuts import step, unchecked_step
+from tecomp.schedule.domain import Loop
+from tecomp.schedule.formula import cotangent_product
+
+Sink = Callable[[Sequence[Expr]], Block]  # what to do with finished totals
+Step = Callable[[Reducer, Sequence[Expr], Sequence[Expr]], tuple[Expr, ...]]
+
+_MOST_REGISTERS = 64  # a larger tile would only be spilled, slowly and with much code
+
+
+def accumulators(nest: Nest, leaves: Sequence[Var], reducer: Reducer, scope: Scope = "scratch") -> tuple[Cells, Block]:
+    name = f"{nest.stage.name}.{reducer.name}"
+    scope = scope if leaves else "registers"
+    padded = nest.lane is not None and nest.lane in leaves and not nest.reduces(nest.lane)
+    buffers = tuple([scratch(name, like.dtype, nest.shape(leaves), scope, padded) for like in reducer.identities])
+    return Cells(buffers, nest.indices(leaves)), tuple(map(Allocate, buffers))
+
+
+def drain(nest: Nest, data: Sequence[Var], position: int, body: Block) -> Block:
+    """`body` at each point of the data leaves. Only one row is unrolled: the code may be long, and runs seldom."""
+    row = (nest.vectors, nest.lane)
+    return nest.wrap(nest.loops(data, position), body, lambda leaf: leaf in row or not nest.is_bounded(leaf))
+
+
+class Tile:
+    def __init__(self, nest: Nest, start: int, reducer: Reducer, panels: Sequence[Panel]) -> None:
+        reduction = nest.formula.reduction
+        assert reduction is not None
+        self.nest, self.start, self.reducer, self.panels = nest, start, reducer, panels
+        inside = nest.leaves[start:]
+        self.data = [leaf for leaf in inside if not nest.reduces(leaf)]
+        self.copies = [leaf for leaf in inside if leaf in nest.interleaved]
+        self.leaves = [leaf for leaf in inside if leaf in self.data or leaf in self.copies]
+        self.in_registers = all(map(nest.is_bounded, self.leaves)) and (
+            math.prod([nest.bound(leaf) for leaf in self.leaves if leaf is not nest.lane]) <= _MOST_REGISTERS
+        )
+        elements: dict[Expr, Expr] = {panel.operand: panel.element for panel in panels}
+        parts = [nest.domain.at(replace(part, elements)) for part in (*reduction.sources, reduction.where)]
+        self.sources = [make.cast(part, like.dtype) for part, like in zip(parts, reducer.identities, strict=False)]
+        self.where = parts[-1]
+        self.loops = nest.loops(inside, start)
+
+    def build(self, sink: Sink, home: Cells | None, plain: bool) -> Block:
+        """`home` may hold the totals meanwhile, and then `sink` has nothing to do if it is `plain`."""
+        nest = self.nest
+        if self.in_registers:
+            return self._in_registers(sink)
+        in_place = home is not None and not self.copies
+        cells, allocations = (home, ()) if home and in_place else accumulators(nest, self.leaves, self.reducer)
+        loops = [*nest.loops(self.data, self.start), *nest.whole(self.copies)]
+        begin = nest.wrap(sorted(loops, key=lambda loop: loop.leaf is nest.lane), cells.store(self.reducer.identities))
+        update = self._update(self.loops, cells, self.sources, step)
+        folding, totals = self._fold(cells)
+        end = () if in_place and plain else drain(nest, self.data, self.start, (*folding, *sink(totals)))
+        return (*allocations, *begin, *update, *end)
+
+    def _update(self, loops: Sequence[Loop], cells: Cells, sources: Sequence[Expr], advance: Step) -> Block:
+        body = guarded(self.where, cells.store(advance(self.reducer, cells.load(), sources)))
+        for loop in reversed(loops):
+            fills = [stmt for panel in self.panels if panel.at is loop.leaf for stmt in panel.fill]
+            body = self.nest.wrap([loop], (*fills, *body))
+        return body
+
+    def _fold(self, cells: Cells) -> tuple[Block, tuple[Expr, ...]]:
+        """Combine the interleaved accumulators of one output: statements to run, then the totals."""
+        nest, lane = self.nest, self.nest.lane
+        unrolled = [leaf for leaf in self.copies if leaf is not lane]
+
+        def copy(numbers: Sequence[int]) -> Cells:
+            fixed: dict[Var, Expr] = {nest.var[leaf]: Const(n) for leaf, n in zip(unrolled, numbers, strict=True)}
+            return Cells(cells.buffers, substitute_all(cells.indices, fixed))
+
+        rows = [copy(numbers).load() for numbers in itertools.product(*[range(nest.bound(x)) for x in unrolled])]
+        rows = rows or [self.reducer.identities]
+        while len(rows) > 1:
+            rows = [*rows[2:], combine(self.reducer, rows[0], rows[1])]
+        if lane is None or lane not in self.copies:
+            return (), rows[0]
+        first = copy([0] * len(unrolled))
+        across = Reduce(self.reducer, first.load(), [Range(nest.var[lane], ZERO, Const(nest.bound(lane)))])
+        folding = nest.wrap(nest.whole([lane]), first.store(rows[0])) if unrolled else ()
+        return folding, tuple([across.value(index) for index in range(len(first.buffers))])
+
+    def _in_registers(self, sink: Sink) -> Block:
+        nest = self.nest
+        cells, allocations = accumulators(nest, self.leaves, self.reducer, "registers")
+        folding, totals = self._fold(cells)
+        if all(nest.bound(leaf) == 1 for leaf in self.data if leaf is not nest.lane):
+            return (
+                *allocations,
+                *self._accumulate(cells, None),
+                *drain(nest, self.data, self.start, (*folding, *sink(totals))),
+            )
+        # A loop that is not unrolled cannot index registers, so the totals pass through memory.
+        spill, more = accumulators(nest, self.data, self.reducer)
+
+        def version(count: int | None) -> Block:
+            leaving = nest.wrap(self._counted(nest.whole(self.data), count), (*folding, *spill.store(totals)))
+            return (*self._accumulate(cells, count), *leaving)
+
+        vectors = next((loop for loop in self.loops if loop.leaf is nest.vectors and self._overruns(loop)), None)
+        if vectors is None:
+            body = version(None)
+        else:  # a narrower tile for each number of vectors that the edge may leave
+            body = ()
+            for count in range(1, nest.bound(vectors.leaf) + 1):
+                body = (If(make.le(count, vectors.extent), version(count), body),)
+        return (*allocations, *more, *body, *drain(nest, self.data, self.start, sink(spill.load())))
+
+    def _counted(self, loops: Sequence[Loop], count: int | None) -> list[Loop]:
+        return [x._replace(extent=Const(count)) if count and x.leaf is self.nest.vectors else x for x in loops]
+
+    def _overruns(self, loop: Loop) -> bool:
+        """Whether a data loop may be cut short at the stage's edge, by an amount that is known before the tile."""
+        inner = {self.nest.var[leaf] for leaf in self.nest.leaves[self.start :]}
+        return (
+            loop.leaf in self.data
+            and loop.extent is not Const(self.nest.bound(loop.leaf))
+            and loop.extent.free.isdisjoint(inner)
+            and self.nest.bound(loop.leaf) > 1
+            and not any(self.nest.var[panel.at] in inner for panel in self.panels)
+        )
+
+    def _accumulate(self, cells: Cells, count: int | None) -> Block:
+        """Fill the registers. Work past the stage's edge is cheaper than branches, and its results are dropped."""
+        nest = self.nest
+        loops, repeats, exists = [], dict[Var, Expr](), []
+        for loop in self._counted(self.loops, count):
+            overruns = self._overruns(loop) and loop.leaf not in (nest.vectors, nest.lane)
+            if overruns and self.where.free.isdisjoint([nest.var[loop.leaf]]):  # the last row stands in for the rest
+                repeats[nest.var[loop.leaf]] = make.minimum(nest.var[loop.leaf], make.sub(loop.extent, 1))
+                exists.append(make.lt(0, loop.extent))
+            whole = nest.var[loop.leaf] in repeats or (loop.leaf is nest.lane and self._has_spare_lanes(loop))
+            extent = Const(nest.bound(loop.leaf)) if whole else substitute(loop.extent, repeats)
+            loops.append(Loop(loop.leaf, extent, substitute_all(loop.conditions, repeats)))
+        sources = substitute_all(self.sources, repeats)
+        every = self._counted(nest.whole(self.leaves), count)
+        begin = nest.wrap(every, cells.store(self.reducer.identities))
+
+        def run(sources: Sequence[Expr], advance: Step) -> Block:
+            return (*begin, *guarded(make.all_of(exists), self._update(loops, cells, sources, advance)))
+
+        outside = {nest.var[leaf] for leaf in nest.leaves[: self.start]}
+        if self.panels and all(panel.bounded and nest.var[panel.at] in outside for panel in self.panels):
+            bounded = make.all_of([panel.bounded for panel in self.panels if panel.bounded])
+            return (If(bounded, run(sources, unchecked_step), run(sources, step)),)
+        if self.panels and self.reducer.kind == "sum" and (product := cotangent_product(sources[0])):
+            # A plain product differs only by making NaN of 0 times infinity, and a NaN would still be in the tile.
+            looking, found = self._find_nan(cells, every)
+            return (*run([product], step), *looking, If(found, run(sources, step)))
+        return run(sources, step)
+
+    def _has_spare_lanes(self, loop: Loop) -> bool:
+        """Whether the lanes past the edge can be computed too, because they read nothing but padded panels."""
+        if loop.leaf not in self.data or loop.conditions or not self.panels:
+            return False
+        # Only the edge along the vectorized axis itself is padded.
+        own = self.nest.roots_of[loop.leaf]
+        others = [self.nest.var[leaf] for leaf in self.data if not self.nest.roots_of[leaf] <= own]
+        lane = self.nest.var[loop.leaf]
+        return loop.extent.free.isdisjoint(others) and not any(
+            isinstance(node, Read | Checked | Reduce) and lane in node.free for node in walk(*self.sources, self.where)
+        )
+
+    def _find_nan(self, cells: Cells, every: Sequence[Loop]) -> tuple[Block, Expr]:
+        nest, dtype = self.nest, cells.buffers[0].dtype
+        row = [leaf for leaf in self.leaves if leaf is nest.lane]
+        total, allocations = accumulators(nest, row, self.reducer, "registers")
+        begin = nest.wrap(nest.whole(row), total.store(self.reducer.identities))
+        adding = nest.wrap(every, total.store([Call("add", *total.load(), *cells.load())]))
+        value = total.load()[0]
+        if row:
+            span = Range(nest.var[row[0]], ZERO, Const(nest.bound(row[0])))
+            value = Reduce(builtin_reducer("sum", dtype), [value], [span])
+        return (*allocations, *begin, *adding), Call("isnan", value)

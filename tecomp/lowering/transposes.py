@@ -1,0 +1,80 @@
+"""Turns loads that are strided across lanes, but contiguous along the enclosing loop, into transposed tiles."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tecomp.arith.polynomial import Poly
+from tecomp.ir import dtypes, make
+from tecomp.ir.expr import ZERO, Const, Expr, Load, Var
+from tecomp.ir.loops import (
+    Allocate,
+    Block,
+    For,
+    Let,
+    Stmt,
+    Store,
+    Transpose,
+    all_expressions,
+    map_expressions,
+    map_statements,
+    scratch,
+    written,
+)
+from tecomp.ir.traverse import replace as replace_nodes
+from tecomp.ir.traverse import substitute, walk
+
+_MOST_UNROLLED_NODES = 40  # a longer body stays in a loop, and reads the tile from memory
+
+
+def transpose_tiles(block: Block) -> Block:
+    return map_statements(block, _rewrite)
+
+
+def _rewrite(loop: Stmt) -> Block:
+    match loop:
+        case For(kind="serial", body=(For(kind="vectorized") as vector,)) if loop.start is ZERO:
+            width, steps = vector.bound, make.constant(loop.extent)
+        case _:
+            return (loop,)
+    if (steps is not None and steps < width) or loop.var in vector.extent.free:
+        return (loop,)
+    if not loop.extent.pure or not all(isinstance(stmt, Store | Let) for stmt in vector.body):
+        return (loop,)
+    values = all_expressions(vector.body)
+    loads = [node for node in walk(*values, eager=True) if isinstance(node, Load) and _crosses(node, loop, vector)]
+    if not loads:
+        return (loop,)
+    square, column = Var(f"{loop.var.name}.square", nonnegative=True), Var("column", nonnegative=True)
+    first = make.mul(square, width)
+    short = len(walk(*values, enter=lambda node: not isinstance(node, Load))) <= _MOST_UNROLLED_NODES
+    head: list[Stmt] = []
+    tiles: dict[Expr, Expr] = {}
+    for load in loads:
+        tile = scratch(f"{load.buffer.name}.T", load.dtype, [Const(width)] * 2, "registers" if short else "scratch")
+        row = Var("row", nonnegative=True)
+        # Past the vector's last lane, its last row is read again.
+        source = row if vector.extent is Const(width) else make.minimum(row, make.sub(vector.extent, 1))
+        head += [
+            Allocate(tile),
+            Transpose(tile, load.buffer, substitute(load.args[0], {loop.var: first, vector.var: source}), row),
+        ]
+        tiles[load] = Load(tile, [make.add(make.mul(column, width), vector.var)])
+    position = {loop.var: make.add(first, column)}
+    body = map_expressions((vector,), lambda value: substitute(replace_nodes(value, tiles), position))
+    columns = For(column, Const(width), body, "unrolled", width) if short else For(column, Const(width), body)
+    count = make.floordiv(make.maximum(loop.extent, 0), width)
+    done = make.mul(count, width)
+    rest = replace(loop, start=done, extent=make.sub(loop.extent, done))
+    return (For(square, count, (*head, columns)), rest)
+
+
+def _crosses(load: Load, loop: For, vector: For) -> bool:
+    index = load.args[0]
+    local = [stmt.var for stmt in vector.body if isinstance(stmt, Let)]
+    if not index.pure or not index.free.isdisjoint(local) or dtypes.is_complex(load.dtype):
+        return False
+    along, across = Poly.of(index).linear_in(loop.var), Poly.of(index).linear_in(vector.var)
+    if not along or along[0].constant != 1 or vector.var not in index.free or load.buffer in written(vector.body):
+        return False
+    return not across or across[0].constant is None or abs(across[0].constant) >= vector.bound
