@@ -88,7 +88,7 @@ class Binding:
                 return f"{text}, which is {size.name} according to axis {source.axis} of {source.tensor.name}"
             return text
 
-        yield from check(make.ne(size, actual), Refusal.SHAPE, explain, *([] if isinstance(size, Var) else [size]))
+        yield from check(make.ne(size, actual), Refusal.SHAPE, explain, *([] if size in self._solutions else [size]))
 
     def bind(self, shapes: Mapping[Tensor, Sequence[int]], scalars: Values) -> dict[Var, Any]:
         values = dict(scalars)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -33,6 +32,7 @@ class Contract:
         given = (*self.inputs, *self.hidden)
         stages = with_cells([op for op in self.operations if not isinstance(op, Placeholder)])
         self.variables = variables_of(args, [*[tensor.op for tensor in given], *stages], name)
+        self.keywords = self._keywords()
 
         self._sizes = sizes = Sizes()
         input_checks = [check for var in self.variables for check in sizes.of_variable(var)]
@@ -45,8 +45,7 @@ class Contract:
         self._checks = Checks(input_checks, stage_checks, accesses.searches, list(memory))
         self._bindings: dict[tuple[bool, tuple[Var, ...]], Binding] = {}
 
-    @functools.cached_property
-    def keywords(self) -> Mapping[str, Var]:
+    def _keywords(self) -> Mapping[str, Var]:
         """The variables that a call may name. A shared name goes to the one variable that needs it, if any."""
         tensors = (*self.inputs, *self.hidden)
         equations = [Equation(t, axis, Var("size")) for t in tensors for axis in range(len(t.shape))]

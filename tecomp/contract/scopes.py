@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Iterable, Sequence
 
@@ -29,6 +28,7 @@ class Scope:
     def __init__(self, known: Facts, parent: Scope | None = None, frame: Frame = TRUE) -> None:
         self.known, self.parent, self.frame = known, parent, frame
         self._children: dict[Frame, Scope] = {}
+        self._facts: Facts | None = None
         self.root: Scope = parent.root if parent else self
         self.loop: Scope = parent.loop if parent and not isinstance(frame, Range) else self
         self.frames: tuple[Frame, ...] = (*parent.frames, frame) if parent else ()
@@ -79,19 +79,20 @@ class Scope:
     def guards(self) -> list[Expr]:
         return [frame for frame in self.frames if not isinstance(frame, Range)]
 
-    @functools.cached_property
+    @property
     def unguarded(self) -> Scope:
         return self.root.inside(self.ranges)
 
-    @functools.cached_property
+    @property
     def facts(self) -> Facts:
         """True at every point, if no guard overflows."""
-        if self.parent is None:
-            return self.known
-        outer = self.parent.facts
-        if isinstance(self.frame, Range):
-            return outer.with_range(self.frame.var, self.frame.start, outer.normal(self.frame.stop) - 1)
-        return outer.assuming(self.frame)
+        if self._facts is None:
+            outer = self.parent.facts if self.parent else self.known
+            if isinstance(self.frame, Range):
+                self._facts = outer.with_range(self.frame.var, self.frame.start, outer.normal(self.frame.stop) - 1)
+            else:
+                self._facts = outer.assuming(self.frame) if self.parent else outer
+        return self._facts
 
     def without_data(self, expressions: Sequence[Expr]) -> Scope | None:
         """A larger scope in which data plays no part, if `expressions` can do without the ranges that it sets."""

@@ -5,7 +5,6 @@ Python bisects the scope and drops the boxes that intervals show to be safe. Com
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterator
 
@@ -46,7 +45,6 @@ class Search:
     def is_constant(self) -> bool:
         return all(part.free <= self.use.scope.variables for part in self.context)
 
-    @functools.cached_property
     def _tests(self) -> dict[Fault, Expr]:
         """What fails at a point of the scope, in order."""
         index, limit = self.use.value, self.use.limit
@@ -60,7 +58,7 @@ class Search:
         return Site(self.use.subject, fault, self.context)
 
     def statements(self) -> Block:
-        body = _failing([(test, self._site(fault)) for fault, test in self._tests.items()])
+        body = _failing([(test, self._site(fault)) for fault, test in self._tests().items()])
         for frame in reversed(self.frames):
             if isinstance(frame, Range):
                 body = (For(frame.var, make.sub(frame.stop, frame.start), body, start=frame.start),)
@@ -68,10 +66,9 @@ class Search:
                 body = (*_failing([(self.faults.overflow(frame), self._site("overflow"))]), If(frame, body))
         return body
 
-    @functools.cached_property
     def _bad(self) -> dict[Fault, Expr]:
         """`_tests` for any point, inside the scope or not."""
-        bad = dict(self._tests)
+        bad = self._tests()
         for frame in reversed(self.frames):
             if isinstance(frame, Range):
                 inside = every([make.le(frame.start, frame.var), make.lt(frame.var, frame.stop)])
@@ -85,11 +82,12 @@ class Search:
         key = repr([values.get(var) for var in free_variables(self.context)])
         if key == self._accepted:
             return None
-        for box in self._doubtful_boxes(values):
+        tests = self._bad()
+        for box in self._doubtful_boxes(either(tests.values()), values):
             axes = [np.arange(box[span.var][1] - box[span.var][0] + 1) + box[span.var][0] for span in self.ranges]
             grids = dict(zip([span.var for span in self.ranges], np.meshgrid(*axes, indexing="ij"), strict=True))
             points = {**values, **grids}
-            for fault, test in self._bad.items():
+            for fault, test in tests.items():
                 bad = evaluate_arrays(test, points)
                 if bad.any():
                     # The index that lies farthest out says the most about the size that was needed.
@@ -100,9 +98,8 @@ class Search:
         self._accepted = key
         return None
 
-    def _doubtful_boxes(self, values: Values) -> Iterator[Box]:
-        """Small boxes, the highest indices first, that hold every bad point."""
-        bad = either(self._bad.values())
+    def _doubtful_boxes(self, bad: Expr, values: Values) -> Iterator[Box]:
+        """Small boxes, the highest indices first, that hold every point at which `bad` is true."""
         fixed = {var: (value, value) for var, value in values.items()}
         stack: list[Box] = [fixed]
         while stack:
