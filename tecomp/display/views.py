@@ -72,11 +72,13 @@ _VIEWS: dict[type, dict[str, Callable[..., Any]]] = {
         "_repr_pretty_": _plain(lambda op: stage_graph.as_text(op.node.outputs)),
     },
     Schedule: {"_repr_html_": lambda schedule: highlighted(str(schedule))},
-    LoopProgram: {"_repr_html_": lambda program: highlighted(str(program)), "_repr_pretty_": _plain(str)},
+    LoopProgram: {"_repr_html_": lambda program: highlighted(str(program))},
     Kernel: {"_repr_html_": _kernel, "_repr_pretty_": _plain(Kernel.explain)},
     Timing: {"_repr_html_": _timing},
 }
 
-for _kind, _methods in _VIEWS.items():
-    for _name, _method in _methods.items():
-        setattr(_kind, _name, public(_method))
+
+def install() -> None:
+    for kind, methods in _VIEWS.items():
+        for name, method in methods.items():
+            setattr(kind, name, public(method))
