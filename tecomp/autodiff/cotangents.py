@@ -1,0 +1,66 @@
+"""The cotangents that a backward pass has gathered so far."""
+
+from __future__ import annotations
+
+import copy
+import functools
+
+from tecomp.arith.facts import Facts
+from tecomp.autodiff.contributions import Contribution
+from tecomp.autodiff.derivatives import total
+from tecomp.autodiff.domains import Domain, box
+from tecomp.autodiff.placement import place
+from tecomp.autodiff.stages import Maker, Table, fresh_axes
+from tecomp.ir import graph, make
+from tecomp.ir.expr import Expr, Read
+from tecomp.ops.precision import working
+
+
+class Cotangents:
+    """The cotangent of a 16-bit float is float32, so that its parts add up accurately."""
+
+    def __init__(self, active: set[graph.Tensor], facts: Facts) -> None:
+        self.active, self.facts = active, facts  # the active tensors are those that vary with an input
+        self.in_cell = False  # whether each stage's first axis is the step of a scan
+        self._stepwise = False
+        self._parts: dict[graph.Tensor, list[Contribution]] = {}
+        self._tables: dict[tuple[Expr, Domain], Table | None] = {}
+
+    def stepwise(self) -> Cotangents:
+        """An empty set of cotangents, whose stages are fit for the cell of a scan."""
+        other = copy.copy(self)
+        other._stepwise, other._parts = True, {}
+        return other
+
+    def maker(self, name: str, op: graph.Operation) -> Maker:
+        return Maker(f"{name}.grad", op.location, self.facts)
+
+    def table(self, formula: Expr, domain: Domain, maker: Maker) -> Table | None:
+        """`Maker.table`, made once though a scan's cell is swept twice."""
+        if (formula, domain) not in self._tables:
+            self._tables[formula, domain] = maker.table(formula, domain, domain.variables[: self.in_cell])
+        return self._tables[formula, domain]
+
+    def add(self, tensor: graph.Tensor, part: Contribution) -> None:
+        if tensor in self.active:
+            self._parts.setdefault(tensor, []).append(part)
+
+    def add_whole(self, tensor: graph.Tensor, cotangent: graph.Tensor) -> None:
+        axes = fresh_axes(tensor.shape)
+        value = make.cast(Read(cotangent, axes), working(tensor.dtype))
+        self.add(tensor, Contribution(Domain(box(axes, tensor.shape)), axes, value))
+
+    def take_parts(self, tensor: graph.Tensor) -> list[Contribution]:
+        return self._parts.pop(tensor, [])
+
+    def take(self, tensor: graph.Tensor) -> graph.Tensor | None:
+        """The sum of what was added for `tensor`; None if nothing was."""
+        maker = self.maker(tensor.name, tensor.op)
+        terms = [place(part, tensor.shape, maker, self._stepwise) for part in self.take_parts(tensor)]
+        if len(terms) <= 1:
+            return terms[0] if terms else None
+        return maker.compute(tensor.shape, functools.partial(sum_at, terms))
+
+
+def sum_at(tensors: list[graph.Tensor], *index: Expr) -> Expr:
+    return total([Read(tensor, index) for tensor in tensors])

@@ -1,0 +1,134 @@
+"""Carry a cotangent back through one stage's formulas, to the tensors that they read."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from tecomp.autodiff.contributions import Contribution
+from tecomp.autodiff.cotangents import Cotangents
+from tecomp.autodiff.derivatives import STEPS, guarded_factors, partials, scaled, total
+from tecomp.autodiff.domains import Domain, box
+from tecomp.autodiff.paths import Guards, evaluation_guards, join, operand_guards, own_nodes
+from tecomp.autodiff.reductions import reduction_kind, term_cotangents, with_one_axis
+from tecomp.autodiff.stages import Table, when
+from tecomp.errors import GradientError
+from tecomp.ir import dtypes, graph, make
+from tecomp.ir.expr import Call, Cast, Expr, Read, Reduce, Select
+from tecomp.ir.traverse import walk
+from tecomp.ops.precision import working
+
+
+def active_nodes(roots: Iterable[Expr], tensors: Collection[graph.Tensor]) -> set[Expr]:
+    """The nodes whose values vary smoothly with `tensors`."""
+    active: set[Expr] = set()
+    for node in walk(*roots, enter=lambda node: not node.pure):
+        if isinstance(node, Read):
+            varies = node.tensor in tensors
+        else:
+            varies = not active.isdisjoint(node.args) and not (isinstance(node, Call) and node.op in STEPS)
+        if varies and dtypes.kind(node.dtype) in "fc":
+            active.add(node)
+    return active
+
+
+def differentiate_stage(op: graph.Compute | graph.ScatterAdd, cotangents: Cotangents) -> None:
+    """Take the cotangents of `op`'s outputs, and add to those of its inputs."""
+    heads = [(output, head) for output in op.outputs if (head := cotangents.take(output))]
+    if not heads:
+        return
+    sweep = _Sweep(op, cotangents)
+    if isinstance(op, graph.ScatterAdd):
+        domain = Domain(box(op.axes, op.domain)).guarded([op.where])
+        sweep.through([(op.value, Read(heads[0][1], op.indices))], domain, {})
+    else:
+        seeds = [(op.bodies[output.index], Read(head, op.axes)) for output, head in heads]
+        values = {body: Read(output, op.axes) for body, output in zip(op.bodies, op.outputs, strict=True)}
+        sweep.through(seeds, Domain(box(op.axes, op.shape)), values)
+
+
+class _Sweep:
+    def __init__(self, op: graph.Operation, cotangents: Cotangents) -> None:
+        self.op, self.cotangents, self.maker = op, cotangents, cotangents.maker(op.name, op)
+
+    def through(self, seeds: Sequence[tuple[Expr, Expr]], domain: Domain, values: Mapping[Expr, Expr]) -> None:
+        """`seeds` pairs formulas with their cotangents. `values` has reads that equal some of the formulas."""
+        changed, tables = self._hoist([root for root, _ in seeds], domain, values)
+        known = {changed[root]: value for root, value in values.items() if root in changed}
+        self._propagate([(changed[root], cotangent) for root, cotangent in seeds], domain, known)
+        self._through_tables(tables)
+
+    def _hoist(
+        self, roots: Sequence[Expr], domain: Domain, values: Mapping[Expr, Expr]
+    ) -> tuple[dict[Expr, Expr], list[Table]]:
+        """Give each reduction inside `roots` a stage: then its value and its cotangent are each computed once."""
+        nodes = own_nodes(roots)
+        inner = {node for node in nodes if isinstance(node, Reduce) and node not in values}
+        guards = evaluation_guards(roots) if inner else {}
+        changed: dict[Expr, Expr] = {}
+        tables = []
+        for node in nodes:
+            if node in inner and (table := self.cotangents.table(node, domain.guarded(guards[node]), self.maker)):
+                if node in active_nodes([node], self.cotangents.active):
+                    self.cotangents.active.add(table.read.tensor)
+                tables.append(table)
+                changed[node] = table.read
+            else:
+                changed[node] = node if isinstance(node, Reduce) else node.with_args([changed[x] for x in node.args])
+        return changed, tables
+
+    def _through_tables(self, tables: Sequence[Table]) -> None:
+        for read, domain, formula in reversed(tables):
+            if head := self.cotangents.take(read.tensor):
+                axes = domain.variables
+                self.through([(formula, Read(head, axes))], domain, {formula: Read(read.tensor, axes)})
+
+    def _propagate(self, seeds: Sequence[tuple[Expr, Expr]], domain: Domain, values: Mapping[Expr, Expr]) -> None:
+        roots = [root for root, _ in seeds]
+        active = active_nodes(roots, self.cotangents.active)
+        arrivals: dict[Expr, list[tuple[Guards, Expr]]] = {}
+        for root, cotangent in seeds:
+            arrivals.setdefault(root, []).append(((), cotangent))
+        for node in reversed(own_nodes(roots)):
+            if node not in active or node not in arrivals:
+                continue
+            paths, terms = zip(*arrivals[node], strict=True)
+            guards, rests = join(paths)
+            cotangent = total(map(when, rests, terms))
+            if any(dtypes.is_complex(part.dtype) for part in (node, *node.args) if part in active):
+                raise GradientError(f"{self.op.label} has no gradient: it computes with complex values")
+            if isinstance(node, Read):
+                self.cotangents.add(node.tensor, Contribution(domain.guarded(guards), node.args, cotangent))
+            elif isinstance(node, Reduce):
+                self._through_reduction(node, cotangent, domain.guarded(guards), values.get(node, node))
+            else:
+                for operand, more, share in _operand_cotangents(node, cotangent, values.get(node, node)):
+                    arrivals.setdefault(operand, []).append((guards + more, share))
+
+    def _through_reduction(self, node: Reduce, cotangent: Expr, domain: Domain, value: Expr) -> None:
+        kind = reduction_kind(node)
+        if kind is None:
+            raise GradientError(
+                f"{self.op.label} has no gradient: its reducer {node.reducer.name} is not a sum, a product, "
+                "a minimum or a maximum"
+            )
+        node = with_one_axis(node) if kind == "prod" else node
+        (source,), inner = node.sources, domain.nested(node.ranges).guarded([node.where])
+        changed, tables = self._hoist([source], inner, {})
+        plain = node.with_args([changed[source], *node.args[1:]])
+        assert isinstance(plain, Reduce)
+        share, *first = term_cotangents(kind, plain, value if plain is node else None, cotangent, domain, self.maker)
+        self._propagate([(changed[source], share)], inner, {})
+        self._through_tables(tables)
+        self.through(list(zip(node.init, first, strict=True)), domain, {})
+
+
+def _operand_cotangents(node: Expr, cotangent: Expr, value: Expr) -> list[tuple[Expr, Guards, Expr]]:
+    """Each operand, the guards under which it counts, and its cotangent."""
+    if pair := guarded_factors(node):
+        return [(operand, (), scaled(cotangent, other)) for operand, other in (pair, pair[::-1])]
+    if isinstance(node, Select):
+        return [(arm, guards, cotangent) for arm, guards in operand_guards(node)]
+    if isinstance(node, Cast):
+        return [(node.args[0], (), make.cast(cotangent, working(node.args[0].dtype)))]
+    assert isinstance(node, Call)
+    return [(operand, (), scaled(cotangent, partial)) for operand, partial in partials(node, value)]

@@ -1,0 +1,74 @@
+"""A copy of a graph, on other inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tecomp.arith.facts import Facts
+from tecomp.ir import graph
+from tecomp.ir.expr import Expr, Read, Var
+from tecomp.ir.traverse import rewrite, substitute, substitute_all
+
+
+def rebuild(
+    outputs: Sequence[graph.Tensor],
+    tensors: Mapping[graph.Tensor, graph.Tensor],
+    variables: Mapping[Var, Expr] | None = None,
+) -> list[graph.Tensor]:
+    """`outputs` with other `tensors` and `variables` in place. What depends on neither is shared, not copied."""
+    copier = _Copier(tensors, variables or {})
+    roots = [output for output in outputs if output not in tensors]
+    for op in graph.operations(roots, lambda op: [part for part in _parts(op) if part not in tensors]):
+        if copier.changes(op):
+            for old, new in zip(op.outputs, copier.copy(op).outputs, strict=True):
+                copier.copies.setdefault(old, new)
+    return copier.tensors(outputs)
+
+
+def _parts(op: graph.Operation) -> tuple[graph.Tensor, ...]:
+    if isinstance(op, graph.Scan):
+        return (*op.inits, *op.states, *op.updates)
+    return (*op.arguments, *op.results) if isinstance(op, graph.OpCall) else op.inputs
+
+
+class _Copier:
+    def __init__(self, tensors: Mapping[graph.Tensor, graph.Tensor], variables: Mapping[Var, Expr]) -> None:
+        self.copies, self.variables, self.facts = dict(tensors), variables, Facts()
+
+    def changes(self, op: graph.Operation) -> bool:
+        formulas = [*op.expressions(), *op.outputs[0].shape, *[requirement.condition for requirement in op.requires]]
+        formulas += op.domain if isinstance(op, graph.ScatterAdd) else ()
+        moved = any(part in self.copies for part in _parts(op))
+        return moved or any(not formula.free.isdisjoint(self.variables) for formula in formulas)
+
+    def tensors(self, tensors: Sequence[graph.Tensor]) -> list[graph.Tensor]:
+        return [self.copies.get(tensor, tensor) for tensor in tensors]
+
+    def sizes(self, shape: graph.Shape) -> list[Expr]:
+        return [self.facts.simplify(size) for size in substitute_all(shape, self.variables)]
+
+    def formulas(self, formulas: Sequence[Expr]) -> list[Expr]:
+        def rule(node: Expr) -> Expr:
+            return Read(self.copies.get(node.tensor, node.tensor), node.args) if isinstance(node, Read) else node
+
+        return [rewrite(formula, rule) for formula in substitute_all(formulas, self.variables)]
+
+    def copy(self, op: graph.Operation) -> graph.Operation:
+        name, location, shape, dtype = op.name, op.location, self.sizes(op.outputs[0].shape), op.outputs[0].dtype
+        requires = [need._replace(condition=substitute(need.condition, self.variables)) for need in op.requires]
+        match op:
+            case graph.Placeholder():
+                return graph.Placeholder(name, shape, dtype, location, op.array)
+            case graph.Compute():
+                return graph.Compute(name, shape, op.axes, self.formulas(op.bodies), location, requires, op.tag)
+            case graph.ScatterAdd():
+                where, *indices, value = self.formulas(op.expressions())
+                return graph.ScatterAdd(name, shape, self.sizes(op.domain), op.axes, indices, value, where, location)
+            case graph.Scan():
+                inits, updates, states = map(self.tensors, (op.inits, op.updates, op.states))
+                return graph.Scan(name, inits, updates, states, location)
+            case graph.Callback():
+                return graph.Callback(name, shape, dtype, self.tensors(op.inputs), op.function, location)
+        assert isinstance(op, graph.OpCall)
+        arguments, results = self.tensors(op.arguments), self.tensors(op.results)
+        return graph.OpCall(name, arguments, results, op.definition, op.attrs, location, requires)

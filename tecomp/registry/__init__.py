@@ -1,0 +1,1 @@
+"""Custom operators: their signatures, shape functions, kernels and gradients."""
