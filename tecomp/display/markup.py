@@ -46,9 +46,11 @@ def code(text: str) -> str:
     return tag("code", escape(text), f"{MONOSPACE};background:none;color:inherit;padding:0;white-space:pre-wrap")
 
 
-def block(markup: str) -> str:
+def block(markup: str, wrap: bool = False) -> str:
     style = f"{MONOSPACE};font-size:12px;line-height:1.45;color:inherit;background:{FILL};border-radius:6px"
-    return tag("pre", markup, f"{style};padding:8px 12px;margin:4px 0;overflow-x:auto;white-space:pre")
+    scrolling = f"white-space:pre;overflow-x:auto;scrollbar-width:thin;scrollbar-color:{RULE} transparent"
+    lines = "white-space:pre-wrap;word-break:normal;overflow-wrap:anywhere" if wrap else scrolling
+    return tag("pre", markup, f"{style};padding:8px 12px;margin:4px 0;{lines}")
 
 
 def highlighted(source: str) -> str:

@@ -17,13 +17,18 @@ from tecomp.ir.printer import format_shape
 from tecomp.lang.tensor import Operation, Tensor
 from tecomp.schedule.handles import Schedule
 
-_SUMMARY_LINES = 12  # of a list in a kernel's card; the others are folded away
+_SUMMARY_LINES = 8  # shown of a list that is more than twice as long; the others are folded away
 
 
 def _lines(lines: list[str]) -> str:
-    shown, rest = lines[:_SUMMARY_LINES], lines[_SUMMARY_LINES:]
-    more = folded(f"{len(rest)} more lines", block(escape("\n".join(rest)))) if rest else ""
-    return block(escape("\n".join(shown))) + more
+    def listed(part: list[str]) -> str:
+        return block(escape("\n".join(part)), wrap=True)
+
+    if len(lines) <= 2 * _SUMMARY_LINES:
+        return listed(lines)
+    return listed(lines[:_SUMMARY_LINES]) + folded(
+        f"{len(lines) - _SUMMARY_LINES} more lines", listed(lines[_SUMMARY_LINES:])
+    )
 
 
 def _kernel(kernel: Kernel) -> str:
