@@ -10,7 +10,7 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, overload
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
@@ -127,9 +127,13 @@ class JitFunction:
     def __repr__(self) -> str:
         return f"<jit function {self._name}{self._signature}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         """By way of a Python function, so that each pickler chooses between name and value as it does for those."""
-        return _unpickled, (self._importable if self._replaces_function() else self.function, self.static)
+        if not self._replaces_function():
+            return _unpickled, (self.function, self.static)
+        if int(protocol) < 4:  # these follow a dotted name by pickling each object on the way, and so this one again
+            return self.function.__qualname__
+        return _unpickled, (self._importable, self.static)
 
     def _replaces_function(self) -> bool:
         """Whether the function's name leads here, as after `@jit`, so that `pickle` cannot find the function by it."""

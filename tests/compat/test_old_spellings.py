@@ -50,7 +50,7 @@ def test_a_classic_program():
     np.testing.assert_allclose(arrays[2].asnumpy(), np.hypot(np.pad(X[1:, 1:], (1, 0)), X[:1]), rtol=1e-6)
     assert f.time_evaluator(f.entry_name, ctx=ctx, number=1)(*arrays).mean > 0
     with pytest.raises(tvm.TVMError):
-        f(*arrays[::-1])
+        f(arrays[1], arrays[0], arrays[2])
 
 
 def test_runtime_loads_a_module(tmp_path):

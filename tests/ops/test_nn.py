@@ -44,7 +44,7 @@ def attention(q, k, v, mask=None, causal=False, scale=None):
     scores = q @ k.mT * (1 / np.sqrt(max(q.shape[-1], 1)) if scale is None else scale)
     weights = np.exp(scores) * (1 if mask is None else mask if mask.dtype == bool else np.exp(mask))
     weights = np.tril(weights) if causal else weights
-    return np.nan_to_num(weights / weights.sum(-1, keepdims=True)) @ v
+    return weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300) @ v
 
 
 def windows(x, size, stride, padding, dilation=1, border=0):

@@ -131,7 +131,7 @@ def attention(q: Any, k: Any, v: Any, *, mask: Any = None, causal: bool = False,
     dtype = real_float(needs.name, queries, keys, values)
     if scale is None:
         scale = 1 / te.sqrt(simplified(te.maximum(queries.shape[-1], 1)))
-    scores = matrix_product(needs, queries, keys, (False, True), working(dtype))
+    scores = matrix_product(Needs("attention.scores"), queries, keys, (False, True), working(dtype))
     visible = None if mask is None else as_tensor(mask)
     logits = _logits(scores, scalar_argument(scale, "attention: scale"), visible, as_flag(causal, "attention: causal"))
     along = logits.ndim - 1
@@ -140,7 +140,7 @@ def attention(q: Any, k: Any, v: Any, *, mask: Any = None, causal: bool = False,
     if mask is not None:
         peak = mapped("shift", lambda top: te.if_then_else(top == -math.inf, 0.0, top), peak)
     weights, totals = _exponentials(logits, along, peak)
-    blend = matrix_product(Needs(needs.name), weights, values, (False, False), working(dtype))
+    blend = matrix_product(Needs("attention.blend"), weights, values, (False, False), working(dtype))
 
     def formula(*i: Any) -> Any:
         total = element(totals, i[:-1], blend.shape[:-1])

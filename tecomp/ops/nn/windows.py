@@ -116,7 +116,7 @@ def conv2d(
         value = sums(*i[:-3], *(divmod(i[-3], simplified(te.maximum(per_group, 1))) if grouped else [i[-3]]), *i[-2:])
         return (value + offsets[0](i[-3]).astype(wide) if offsets else value).astype(dtype)
 
-    return stage(needs.name, (*batch, outputs, *positions), finished)
+    return stage("conv2d.output", (*batch, outputs, *positions), finished)
 
 
 def _pooled(needs: Needs, reducer: Any, x: Tensor, border: Any, sizes: Shape, stride: Any, padding: Any) -> Tensor:
