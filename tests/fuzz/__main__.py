@@ -8,18 +8,21 @@ import collections
 import os
 import sys
 
+from tecomp import te
 from tecomp.lowering import pipeline
 from tests.fuzz.directives import random_schedule
 from tests.fuzz.programs import random_program
-from tests.fuzz.running import run, run_all
+from tests.fuzz.running import run_all
 from tests.fuzz.shrinking import shrink
+from tests.support.trial import Trial
 
 GENERATORS = {"programs": random_program, "schedules": random_schedule}
-# Run once before the first fork, so that every child finds the shared native code compiled.
-WARM_UP = """\
-import numpy as np, tecomp
-tecomp.jit(lambda x: np.exp(x))(np.ones(1 << 20, "float32"))
-"""
+
+
+def warm_up():
+    """Before the first fork, so that every child finds the imports done and the shared native code compiled."""
+    A = te.placeholder((te.var("n"),), "bfloat16")
+    Trial([te.compute(A.shape, lambda i: te.exp(A[i]))]).check({A.shape[0]: 1 << 18})
 
 
 def report(title, groups, seconds):
@@ -48,7 +51,7 @@ def main():
         print("\n".join(f"# seed {seed}\n{generate(seed)}" for seed in seeds))
         return 0
     os.environ["TECOMP_CACHE"], pipeline.VERIFY = "0", True
-    run(WARM_UP)
+    warm_up()
     totals, groups = collections.Counter(), {"failed": {}, "illegal": {}}
     for seed, outcome in run_all(generate, seeds, options.jobs):
         totals.update({outcome.verdict: 1, "results": outcome.results, "refusals": outcome.refusals})

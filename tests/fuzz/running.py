@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from tecomp import ScheduleError
 
-SECONDS = 120  # for one program, after which it counts as a hang
+# A program hangs if it takes this much CPU time, or this long on however busy a machine.
+CPU_SECONDS, WALL_SECONDS = 60, 600
 
 
 class Outcome(NamedTuple):
@@ -47,7 +48,8 @@ def run(source):
 
 def _child(make_source, argument, pipe):
     faulthandler.disable()
-    signal.alarm(SECONDS)
+    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+    signal.alarm(WALL_SECONDS)
     source = make_source(argument)
     pipe.send(Outcome("failed", source=source))
     pipe.send(run(source))
@@ -58,6 +60,7 @@ def _finish(process, outcome):
     if process.exitcode == 0:
         return outcome
     cause = f"exit status {process.exitcode}" if process.exitcode > 0 else signal.Signals(-process.exitcode).name
+    cause = "a hang" if cause in ("SIGPROF", "SIGALRM") else cause
     return Outcome("failed", cause, f"the process ended with {cause}\n", outcome.source)
 
 
