@@ -9,8 +9,8 @@ from tecomp.codegen.function import FRAME, Function
 from tecomp.codegen.statements import Writer
 from tecomp.errors import deep_stack
 from tecomp.ir import dtypes, frame
-from tecomp.ir.expr import Var
-from tecomp.ir.loops import THREADS, Buffer, Program
+from tecomp.ir.expr import Cast, Var
+from tecomp.ir.loops import THREADS, Buffer, Let, Program
 from tecomp.target import Target
 
 
@@ -24,7 +24,10 @@ def emit_module(programs: Mapping[str, Program], target: Target) -> str:
 
 
 def _function(module: Module, program: Program) -> str:
-    slots = {param: frame.HEADER + number for number, param in enumerate(program.params)}
+    # LLVM sees a 16-bit float as an integer, so such a parameter is read as the double that its slot holds.
+    halves = [param for param in program.params if isinstance(param, Var) and dtypes.is_half(param.dtype)]
+    doubles: dict[Var | Buffer, Var] = {half: Var(half.name, "float64") for half in halves}
+    slots = {doubles.get(param, param): frame.HEADER + number for number, param in enumerate(program.params)}
 
     def parameter(function: Function, thing: Var | Buffer) -> Value:
         if thing is FRAME:
@@ -42,5 +45,5 @@ def _function(module: Module, program: Program) -> str:
         return function.at_entry(f"{'fptrunc' if floats else 'trunc'} {value} to {llvm_type(dtype)}", dtype)
 
     function = Function(module, parameter)
-    Writer(function).block(program.body)
+    Writer(function).block((*[Let(half, Cast(doubles[half], half.dtype)) for half in halves], *program.body))
     return function.text("ptr %frame")
