@@ -55,7 +55,7 @@ class Kernel:
         self._contract = derive_contract(definition.args, definition.name)
         self._caller = Caller(definition, self._contract, self._target)
         if definition.script is not None and definition.script.steps:
-            _ = self._caller.variants.typical().program  # some illegal schedules show only once they are lowered
+            self._caller.variants.check_schedule()
         self.__call__ = self._caller.entry.function(self._caller.call)
         self._attempt = self._caller.attempt  # gives NotImplemented where `__call__` would turn to Python
         self.__name__ = definition.name
@@ -95,8 +95,9 @@ class Kernel:
         >>> "vector" in tecomp.build([A, A + 1]).explain()
         True
         """
-        checks = "".join([f"\n  {line}" for line in self._contract.describe()]) or " none beyond ranks and dtypes"
-        return f"{_headline(self._contract)}\n{self._caller.variants.typical().explanation.rstrip()}\nChecks:{checks}"
+        checks = ["the arrays' dtypes, shapes and overlap", *self._contract.describe()]
+        story = self._caller.variants.typical().explanation.rstrip()
+        return "\n".join([_headline(self._contract), story, "checks:", *[f"  {check}" for check in checks]])
 
     @public
     def time_evaluator(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import sys
 from collections.abc import Mapping
 from typing import Any, NoReturn
@@ -40,7 +41,9 @@ class Caller:
     def __init__(self, definition: Definition, contract: Contract, target: Target) -> None:
         self._definition, self._contract, self._target = definition, contract, target
         self._parameters = Parameters(contract)
-        self._hidden = {tensor: tensor.op.array for tensor in contract.hidden if isinstance(tensor.op, Placeholder)}
+        self._hidden = {
+            tensor: np.asarray(tensor.op.array) for tensor in contract.hidden if isinstance(tensor.op, Placeholder)
+        }
         tensors = [arg for arg in contract.args if isinstance(arg, Tensor)]
         self._layout = FrameLayout([*tensors, *contract.hidden], contract.variables)
         self._fail = public(functools.partial(_raise_failure, contract, self._layout))
@@ -56,13 +59,12 @@ class Caller:
         result = self._attempt(form, given)
         if result is not NotImplemented:
             return result
-        if obstacle := self._target.obstacle():
-            raise LibraryError(f"{self._contract.name} was built for {self._target.text!r}, and {obstacle}")
-        values = self.bind(given)
         outputs = {tensor: given[tensor] for tensor in self._contract.outputs if form.with_outputs}
         check_outputs(outputs)
         usable = self._usable(given, outputs)
-        result = self._run(form, usable, values)
+        result = self._attempt(form, usable)
+        if result is NotImplemented:
+            result = self._run(form, usable)
         for tensor, array in outputs.items():
             if usable[tensor] is not array:
                 array[...] = usable[tensor]
@@ -70,12 +72,12 @@ class Caller:
 
     def measure(self, /, *args: Any, **named: Any) -> tuple[dict[Var, Any], int]:
         """The variables of a call, and the bytes in its arrays."""
-        values = self.bind(self._parameters.match(args, named)[1])
+        values = self._bind(self._parameters.match(args, named)[1])
         sizes = [(self._contract.shape(tensor, values), tensor.dtype) for tensor in self._layout.tensors]
-        return values, sum([int(np.prod(shape)) * dtypes.itemsize(dtype) for shape, dtype in sizes])
+        return values, sum([math.prod(shape) * dtypes.itemsize(dtype) for shape, dtype in sizes])
 
-    def bind(self, given: Mapping[Any, Any]) -> dict[Var, Any]:
-        everything = {**given, **self._hidden}
+    def _bind(self, given: Mapping[Any, Any]) -> dict[Var, Any]:
+        everything = {**self._hidden, **given}
         shapes = {item: value.shape for item, value in everything.items() if isinstance(item, Tensor)}
         return self._contract.bind(shapes, {item: value for item, value in given.items() if isinstance(item, Var)})
 
@@ -95,8 +97,11 @@ class Caller:
                 usable[tensor] = np.array(array, dtype, order="C")
         return usable
 
-    def _run(self, form: Form, usable: Mapping[Any, Any], values: Mapping[Var, Any]) -> Any:
+    def _run(self, form: Form, usable: Mapping[Any, Any]) -> Any:
         contract, tensors = self._contract, self._layout.tensors
+        if obstacle := self._target.obstacle():
+            raise LibraryError(f"{contract.name} was built for {self._target.text!r}, and {obstacle}")
+        values = self._bind(usable)
         layouts = tuple([arrays.layout_of(usable[tensor]) if tensor in usable else "dense" for tensor in tensors])
         variant = self.variants.choose(layouts, values)
         self._learn(form)

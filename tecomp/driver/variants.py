@@ -16,7 +16,7 @@ from tecomp.ir.graph import Callback
 from tecomp.ir.loops import Fail, If, Invoke, Let, statements
 from tecomp.ir.traverse import free_variables
 from tecomp.lowering.arguments import Layout
-from tecomp.runtime import pool
+from tecomp.runtime import cache, pool
 from tecomp.runtime.entry import Entry
 from tecomp.runtime.frames import FrameLayout
 from tecomp.runtime.llvm import COMPILING, Library, compile_object
@@ -52,6 +52,13 @@ class Variants:
         if self._typical is None:
             self._typical = self._plan(self._dense, lambda question, default: default)
         return self._typical[0]
+
+    def check_schedule(self) -> None:
+        """Some illegal schedules show only once they are lowered. The cache remembers the legal ones."""
+        key = ("legal", self._definition.fingerprint(), repr(self._target))
+        if cache.read(key) is None:
+            _ = self.typical().program
+            cache.write(key, b"")
 
     def choose(self, layouts: tuple[Layout, ...], values: Mapping[Var, Any]) -> Loaded:
         answer = functools.partial(_answer, values)

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 import tecomp
 from tecomp import ArgumentError, BoundsError, ShapeError, nd, ops, te
 from tecomp.ir import dtypes
-from tecomp.runtime import entry
+from tecomp.runtime import arrays, entry
 from tests.support.guard import ENDS, LAYOUTS, guarded, guarded_empty
 
 m, n = te.var("m"), te.var("n")
@@ -209,6 +209,28 @@ def test_an_output_may_be_woven_through_itself(add):
         assert_array_equal(out, 2 * grid(3, 2))
 
 
+def test_random_views_of_one_buffer_are_copied_rightly_or_refused():
+    copy = tecomp.build([A, te.compute((m, n), lambda i, j: A[i, j])], auto=False)
+    random, native = np.random.default_rng(0), 0
+    for _ in range(3000):
+        memory, shape = np.arange(200, dtype="float32"), random.integers(0, 5, 2)
+        source, target = [
+            np.ndarray(shape, "float32", memory, 4 * random.integers(40, 160), 4 * random.integers(-6, 7, 2))
+            for _ in range(2)
+        ]
+        expected = memory.copy()
+        if arrays.overlaps_itself(target):
+            with pytest.raises(ArgumentError, match="overlaps itself"):
+                copy(source, target)
+        else:
+            expected[target.astype(int)] = source
+            copy(source, target)
+            assert_array_equal(memory, expected)
+            assert copy(source).shape == copy._attempt(source).shape
+            native += copy._attempt(source, target) is None
+    assert native > 1500
+
+
 def read_only(array):
     array.flags.writeable = False
     return array
@@ -281,6 +303,7 @@ def test_a_listed_variable_that_is_also_named_must_agree():
         ("float64", [0.1, 3, np.float32(0.5), np.inf], [1j, "1", 10**400]),
         ("float32", [0.1, -np.inf, 3e38], [1e39]),
         ("float16", [0.1, 65504.0], [65520.0]),
+        ("bfloat16", [0.1, 3e38], [3.4e38]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -294,7 +317,7 @@ def test_scalars_take_their_variables_dtype_or_are_refused(dtype, good, bad):
 
 
 def test_a_hidden_input_is_read_afresh_and_checked():
-    weights = np.ones(4, "float32")
+    weights = np.ones(4, "float32").view(Subclass)
     x = te.placeholder((4,))
     weigh = tecomp.build([x, x * ops.asarray(weights)])
     weigh(np.ones(4, "float32"))

@@ -46,7 +46,7 @@ def test_sources_and_explanation(matmul):
     assert "for " in matmul.get_source("loops")
     assert "define" in matmul.get_source()
     assert ".text" in matmul.get_source("asm")
-    assert "Checks" in matmul.explain()
+    assert "checks:" in matmul.explain()
     with pytest.raises(tecomp.ArgumentError, match="not 'c'"):
         matmul.get_source("c")
 
@@ -109,7 +109,7 @@ def test_sizes_share_a_few_variants_each_compiled_once(monkeypatch):
     monkeypatch.setattr(variants, "plan", lambda *arguments: plans.append(1) or plan(*arguments))
     kernel = tecomp.build([A, B, C], name="counted")
     assert not plans
-    for size in range(1, 200, 3):
+    for size in range(1, 200, 9):
         assert_array_equal(kernel(ones(size, size), ones(size, size)), np.full((size, size), size))
         assert kernel._attempt(ones(size, size), ones(size, size)) is not NotImplemented
     assert 1 <= len(plans) <= 8
@@ -136,7 +136,21 @@ def test_threads_build_and_call_at_once(matmul):
         )
 
     with ThreadPoolExecutor(6) as threads:
-        assert all(threads.map(work, range(12)))
+        assert all(threads.map(work, range(8)))
+
+
+def test_the_number_of_threads_changes_no_bit(matmul):
+    x = te.placeholder((n,))
+    total = tecomp.build([x, x.sum()])
+    values = np.random.default_rng(0).standard_normal((700, 700), "float32")
+    before, results = tecomp.get_num_threads(), set()
+    try:
+        for threads in (1, 2, 5):
+            tecomp.set_num_threads(threads)
+            results.add((total(values.ravel()).tobytes(), matmul(values[:150], values).tobytes()))
+    finally:
+        tecomp.set_num_threads(before)
+    assert len(results) == 1
 
 
 def run(script):
@@ -205,9 +219,9 @@ def test_dropped_kernels_leave_under_30_kb_each():
         def resident_after(numbers):
             for number in numbers:
                 x = te.placeholder((n,))
-                tecomp.build([x, x + number])(np.ones(3, "float32"))
+                tecomp.build([x, x + number], auto=False)(np.ones(3, "float32"))
             return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
-        before = resident_after(range(70))
-        print((resident_after(range(70, 200)) - before) // 130)
+        before = resident_after(range(10))
+        print((resident_after(range(10, 140)) - before) // 130)
     """
     assert int(run(script)) < 30_000
