@@ -8,11 +8,14 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from tecomp.arith.evaluate import evaluate
 from tecomp.autodiff.rebuild import rebuild
 from tecomp.errors import ArgumentError, DefinitionError, GradientError, LibraryError, ShapeError, public
 from tecomp.ir import graph
 from tecomp.ir.expr import Expr, Var
+from tecomp.ir.traverse import substitute
 from tecomp.lang.tensor import Tensor, wrap
+from tecomp.ops.sizes import Needs
 from tecomp.registry.op import Op, OpCall
 from tecomp.registry.signature import parse_signature
 from tecomp.registry.specialization import Specialization
@@ -112,17 +115,22 @@ class _Loaded:
         op.rule = self._gradient
         return op
 
-    def _kernel(self, /, *inputs: Tensor, **attrs: Any) -> tuple[Tensor, ...]:
+    def _kernel(self, /, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
         form = self._form(inputs, attrs)
-        return tuple(_copy(form.outputs, form.inputs, inputs, len(inputs)))
+        sizes = _sizes(form, inputs)
+        for op in reversed(graph.operations(form.outputs)):  # constant sizes are refused now, as the op itself would
+            for condition, message, error in op.requires:
+                if not (settled := substitute(condition, sizes)).free:
+                    Needs(self._stored.name).that(evaluate(settled, {}), message, error)
+        return _copy(form.outputs, form.inputs, inputs, sizes)
 
     def _gradient(self, call: OpCall, *heads: Tensor) -> list[Tensor | None]:
         form = self._form(call.inputs, call.attrs)
         if form.gradients is None:
             raise GradientError(f"{self._stored.name} was exported with no gradient; register one on the loaded op")
         old, new = (*form.inputs, *form.outputs, *form.heads), (*call.inputs, *call.outputs, *heads)
-        copies = iter(_copy([each for each in form.gradients if each], old, new, len(form.inputs)))
-        return [each and next(copies) for each in form.gradients]
+        copies = iter(_copy([each for each in form.gradients if each], old, new, _sizes(form, call.inputs)))
+        return [next(copies) if each else None for each in form.gradients]
 
     def _form(self, inputs: Sequence[Tensor], attrs: Mapping[str, Any]) -> Form:
         name, forms = self._stored.name, self._stored.forms
@@ -158,15 +166,17 @@ def _absent(name: str, what: str, wanted: object, present: Iterable[object]) -> 
     return f"{name} was exported for the {what} {' and '.join(dict.fromkeys(map(str, present)))}, not {wanted}"
 
 
-def _copy(
-    results: Sequence[graph.Tensor], old: Sequence[graph.Tensor], new: Sequence[Tensor], inputs: int
-) -> list[Tensor]:
-    """`results` with `new` in place of `old`, of which the first `inputs` give the sizes."""
-    tensors = {stored: given.node for stored, given in zip(old, new, strict=True)}
-    sizes: dict[Var, Expr] = {
+def _sizes(form: Form, inputs: Sequence[Tensor]) -> dict[Var, Expr]:
+    return {
         var: size
-        for stored in old[:inputs]
-        for var, size in zip(stored.shape, tensors[stored].shape, strict=True)
+        for stored, given in zip(form.inputs, inputs, strict=True)
+        for var, size in zip(stored.shape, given.node.shape, strict=True)
         if isinstance(var, Var)
     }
+
+
+def _copy(
+    results: Sequence[graph.Tensor], old: Sequence[graph.Tensor], new: Sequence[Tensor], sizes: Mapping[Var, Expr]
+) -> list[Tensor]:
+    tensors = {stored: given.node for stored, given in zip(old, new, strict=True)}
     return [wrap(tensor) for tensor in rebuild(results, tensors, sizes)]

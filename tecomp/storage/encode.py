@@ -22,7 +22,6 @@ class Encoder:
 
     def __init__(self, locations: bool = True) -> None:
         self.arrays: list[Any] = []  # of the hidden inputs
-        self._callbacks: list[Callback] = []
         self.variables: dict[Var, int] = {}
         self._entries: list[Entry] = []
         self._positions: dict[object, int] = {}
@@ -45,13 +44,16 @@ class Encoder:
             self._entries[self.variables[var]][-1] = age
         return self._entries
 
-    def refuse_callbacks(self, owner: str) -> None:
-        """A callback's entry serves in a cache key, but it cannot be read back."""
-        if self._callbacks:
-            raise DefinitionError(
-                f"{owner} cannot be exported or pickled: its stage {self._callbacks[0].label} is a te.callback, "
-                "and the stored formats hold no Python code"
-            )
+    def check_storable(self, owner: str) -> None:
+        """Any graph serves as a cache key, but not every one can be read back."""
+        refusal = f"{owner} cannot be exported or pickled"
+        for op in self._positions:
+            if isinstance(op, Callback):
+                raise DefinitionError(f"{refusal}: its stage {op.label} is a te.callback, and no file holds Python")
+            if isinstance(op, Placeholder) and op.array is not None:
+                (tensor,) = op.outputs
+                if (op.array.ndim, op.array.dtype.name) != (len(tensor.shape), tensor.dtype):
+                    raise DefinitionError(f"{refusal}: the rank or dtype of the hidden input {op.label} has changed")
 
     def _missing_parts(self, op: Operation) -> tuple[Tensor, ...]:
         if op in self._positions:
@@ -136,7 +138,6 @@ class Encoder:
             case OpCall():
                 return ["copy", *head, self._tensors(op.results), requires]
             case Callback():
-                self._callbacks.append(op)
                 return ["callback", *head, self._exprs(first.shape), first.dtype, self._tensors(op.inputs)]
         raise AssertionError(f"{type(op).__name__} has no stored form")
 

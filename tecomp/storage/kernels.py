@@ -31,7 +31,7 @@ def dumps(definition: Definition) -> bytes:
     encoder, script = Encoder(), definition.script
     args = encoder.add(definition.args)
     schedule = _encode_script(script, encoder) if script and script.stable else None
-    encoder.refuse_callbacks(definition.name)
+    encoder.check_storable(definition.name)
     document = {
         "name": definition.name,
         "target": definition.target,

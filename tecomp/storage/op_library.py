@@ -50,7 +50,7 @@ def dumps(ops: Sequence[StoredOp]) -> bytes:
                 "forms": [_encode_form(form, encoder) for form in op.forms],
             }
         )
-        encoder.refuse_callbacks(op.name)
+    encoder.check_storable("the op library")
     return archive.pack(archive.OP_LIBRARY, {"ops": entries, "graph": encoder.entries()}, encoder.arrays)
 
 
