@@ -26,22 +26,25 @@ class Outcome(NamedTuple):
     results: int = 0  # calls that gave the right result
 
 
+def _gist(message):
+    """The first words of a message, without its numbers and generated names."""
+    return " ".join(re.sub(r"[(\[].*|\S*\d\S*", "", message.partition("\n")[0]).split()[:6])
+
+
 def _cause(error):
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    words = re.sub(r"\(.*|\[.*|\b\w*\d\w*", "", str(error).partition("\n")[0].partition(": at ")[0]).split()
-    if isinstance(error, AssertionError) and "but got" in str(error):
-        words = ["unexpected", str(error).partition("but got ")[2].partition("(")[0]]
-    return f"{type(error).__name__} in {Path(frame.filename).stem}.{frame.name}: {' '.join(words[:6])}"
+    message = re.sub(r"^expected .* but got", "unexpected", str(error))
+    return f"{type(error).__name__} in {Path(frame.filename).stem}.{frame.name}: {_gist(message)}"
 
 
 def run(source):
-    names, answers = {}, []
+    answers = []
     checks = re.sub(r"^(trial\.check\(.*)$", r"record(\1)", source, flags=re.MULTILINE)
     try:
-        exec(compile(checks, "<program>", "exec"), names | {"record": answers.append})
-    except ScheduleError as error:
-        return Outcome("illegal", _cause(error), str(error), source)
+        exec(compile(checks, "<program>", "exec"), {"record": answers.append})
     except Exception as error:
+        if isinstance(error, ScheduleError) and "create_schedule" in source:
+            return Outcome("illegal", _gist(str(error).partition(": ")[2]), str(error), source)
         return Outcome("failed", _cause(error), "".join(traceback.format_exception(error, limit=-4)), source)
     return Outcome("right", source=source, refusals=len(answers) - answers.count(None), results=answers.count(None))
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tecomp.errors import ArgumentError, BoundsError, ShapeError, TecompError, deep_stack
+from tecomp.errors import ArgumentError, BoundsError, ShapeError, deep_stack
 from tecomp.ir import dtypes, graph
 from tecomp.ir.expr import Call, Cast, Const, Read, Reduce, Reinterpret, Select, Var
 from tests.support import oracle_values as values
@@ -39,7 +39,7 @@ class Prediction:
         """Run `call`, which returns the outputs, and assert that it does as predicted. Returns its error, if any."""
         try:
             results = call()
-        except TecompError as error:
+        except (ArgumentError, BoundsError, ShapeError) as error:
             assert isinstance(error, self.errors), f"expected {self.reason or 'a result'}, but got {error!r}"
             return error
         assert not self.refused, f"the call was accepted, but there is {self.reason}"
@@ -59,7 +59,7 @@ class Prediction:
             if wrong.any():
                 at = tuple(np.argwhere(wrong)[0].tolist())
                 raise AssertionError(
-                    f"output {number} {wanted.shape} is wrong at {wrong.sum()} places: at {at} it is {got[at]!r}, "
+                    f"output {number} is wrong ({wrong.sum()} elements of {wanted.shape}): at {at} it is {got[at]!r}, "
                     f"not {wanted[at]!r} within {slack[at]:.3g}"
                 )
 
