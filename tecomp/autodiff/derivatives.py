@@ -43,9 +43,9 @@ def scaled(cotangent: Expr, factor: Expr) -> Expr:
 def guarded_factors(node: Expr) -> tuple[Expr, Expr] | None:
     """The cotangent and the factor of the conditional product that `scaled` makes."""
     match node:
-        case Select(args=(Call("eq", (tested, mark)), Const(value=0), Call("mul", (cotangent, factor)))):
-            if tested is cotangent and dtypes.is_float(node.dtype) and mark is Const(-0.0, node.dtype):
-                return cotangent, factor
+        case Select(args=(Call("eq", (cotangent, mark)), Const(value=0), Call("mul", (a, b)))):
+            if cotangent in (a, b) and dtypes.is_float(node.dtype) and mark is Const(-0.0, node.dtype):
+                return cotangent, b if cotangent is a else a
     return None
 
 

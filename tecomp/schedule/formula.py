@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -10,8 +9,9 @@ from typing import NamedTuple
 from tecomp.arith.facts import Facts
 from tecomp.arith.formulas import FormulaSimplifier
 from tecomp.arith.polynomial import Poly
+from tecomp.autodiff.derivatives import guarded_factors
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import ZERO, Call, Const, Expr, Read, Reduce, Reinterpret, Select, Var
+from tecomp.ir.expr import ZERO, Call, Expr, Read, Reduce, Reinterpret, Select, Var
 from tecomp.ir.graph import Compute, sole_reduction
 from tecomp.ir.traverse import eager_args, replace, rewrite_all, substitute, walk
 from tecomp.schedule.schedule import Schedule
@@ -77,12 +77,7 @@ def fuse_multiplies(bodies: Sequence[Expr]) -> tuple[Expr, ...]:
 
 def cotangent_product(node: Expr) -> Expr | None:
     """`g * d`, if `node` is that product as gradients write it: exactly zero where `g` is."""
-    match node:
-        case Select(args=(Call("eq", (g, Const(value=0) as mark)), Const(value=0), Call("mul", factors) as product)):
-            # A user's own test is against +0.0, and may be what keeps the product in bounds.
-            if g in factors and dtypes.is_float(g.dtype) and math.copysign(1, mark.value) < 0:
-                return product
-    return None
+    return node.args[2] if guarded_factors(node) else None
 
 
 def stage_facts(facts: Facts, stage: Stage) -> Facts:
