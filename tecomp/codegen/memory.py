@@ -9,7 +9,7 @@ from tecomp.codegen.builder import Value, constant, llvm_type
 from tecomp.codegen.function import Function
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import Call, Const, Expr
-from tecomp.ir.loops import Buffer, Transpose
+from tecomp.ir.loops import Buffer, Stmt, Store, Transpose
 from tecomp.ir.traverse import substitute
 from tecomp.schedule.formula import NEARBY
 
@@ -179,6 +179,22 @@ class Memory:
             pointers = f.offset(f.lookup(buffer.view_of or buffer)[0], value.dtype, self.vector(index))
             self._masked_write("scatter", pointers, value, self._mask())
         f.stores[buffer.view_of or buffer] += 1
+
+    def store_interleaved(self, even: Stmt, odd: Stmt | None) -> bool:
+        """Write two stores as one vector if they fill alternate elements, as the parts of complex values do."""
+        f, lanes = self.f, self.f.vector.lanes
+        if not (isinstance(even, Store) and isinstance(odd, Store)) or not lanes or f.vector.masks:
+            return False
+        buffer, pure = even.buffer, all(node.pure for node in (*odd.indices, odd.value))
+        if odd.buffer is not buffer or buffer.dtype == "bool" or not pure:
+            return False
+        linear = self._linear(even.indices[0])
+        if not linear or linear[0].constant != 2 or (Poly.of(odd.indices[0]) - even.indices[0]).constant != 1:
+            return False
+        order = [lane + side for lane in range(lanes) for side in (0, lanes)]
+        self._write(self.pointer(buffer, linear[1]), f.shuffle(self.vector(even.value), self.vector(odd.value), order))
+        f.stores[buffer.view_of or buffer] += 1
+        return True
 
     def _store_row(self, buffer: Buffer, pointer: Value, value: Value) -> None:
         f = self.f

@@ -10,7 +10,6 @@ from tecomp.codegen.builder import Builder, Value, constant, llvm_type
 from tecomp.codegen.math import expand
 from tecomp.ir import dtypes
 from tecomp.ir.expr import Call, Cast, Const, Expr, Reinterpret, Select, Var
-from tecomp.ir.traverse import walk
 from tecomp.target import Target
 
 _FLOAT_BINARY = {
@@ -32,44 +31,35 @@ def apply(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value:
         return builder.convert("bitcast", operands[0], node.dtype)
     op = node.op if isinstance(node, Call) else ""
     if expansion := _expansion(op, operands[0].dtype, len(operands), node.dtype, builder.target):
-        variables, root, rare = expansion
-        return _evaluate(builder, root, dict(zip(variables, operands, strict=True)), rare, operands[0].lanes)
+        variables, root = expansion
+        return _evaluate(builder, root, dict(zip(variables, operands, strict=True)), operands[0].lanes)
     if isinstance(node, Cast):
         return cast(builder, operands[0], node.dtype)
     return (_float if dtypes.is_float(operands[0].dtype) else _integer)(builder, op, *operands)
 
 
 @functools.cache
-def _expansion(
-    op: str, source: str, count: int, dtype: str, target: Target
-) -> tuple[list[Var], Expr, set[Expr]] | None:
-    """Its variables, its formula, and the nodes of that which call the C library."""
+def _expansion(op: str, source: str, count: int, dtype: str, target: Target) -> tuple[list[Var], Expr] | None:
+    """Its variables and its formula."""
     variables = [Var("x", source) for _ in range(count)]
     root = expand(Call(op, *variables) if op else Cast(variables[0], dtype), target)
-    if root is None:
-        return None
-    rare: set[Expr] = set()
-    for node in walk(root):
-        calls = isinstance(node, Call) and node.op.startswith("libm_")
-        if calls or (not isinstance(node, Select) and not rare.isdisjoint(node.args)):
-            rare.add(node)
-    return variables, root, rare
+    return None if root is None else (variables, root)
 
 
-def _evaluate(builder: Builder, node: Expr, done: dict[Expr, Value], rare: set[Expr], lanes: int) -> Value:
+def _evaluate(builder: Builder, node: Expr, done: dict[Expr, Value], lanes: int) -> Value:
     if node in done:
         return done[node]
     if isinstance(node, Const):
         return constant(node.value, node.dtype, lanes)
-    if isinstance(node, Select) and node.args[1] in rare:
-        condition, usual = [_evaluate(builder, arg, done, rare, lanes) for arg in node.args[::2]]
+    if isinstance(node, Select) and isinstance(rare := node.args[1], Call) and rare.op == "rarely":
+        condition, usual = [_evaluate(builder, arg, done, lanes) for arg in node.args[::2]]
 
         def slow() -> Value:
-            return builder.select(condition, _evaluate(builder, node.args[1], dict(done), rare, lanes), usual)
+            return builder.select(condition, _evaluate(builder, rare.args[0], dict(done), lanes), usual)
 
         done[node] = builder.branch(builder.any(condition), slow, lambda: usual, rare=True)
     else:
-        operands = [_evaluate(builder, arg, done, rare, lanes) for arg in node.args]
+        operands = [_evaluate(builder, arg, done, lanes) for arg in node.args]
         done[node] = builder.select(*operands) if isinstance(node, Select) else apply(builder, node, operands)
     return done[node]
 

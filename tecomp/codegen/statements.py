@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from tecomp.codegen import effort, operations
@@ -24,8 +25,12 @@ class Writer:
         self._callbacks = 0
 
     def block(self, block: Block) -> None:
-        for stmt in block:
-            self._statement(stmt)
+        pairs = itertools.zip_longest(block, block[1:])
+        for stmt, following in pairs:
+            if self.evaluator.memory.store_interleaved(stmt, following):
+                next(pairs)
+            else:
+                self._statement(stmt)
         for stmt in block:
             if isinstance(stmt, Allocate):
                 self._free(stmt.buffer)

@@ -12,6 +12,7 @@ from tecomp.ir.loops import Buffer, Program, Store
 from tecomp.lowering.split_complex import split_complex
 from tests.support.data import random_array
 from tests.support.elementwise import assert_same, elementwise, pairs
+from tests.support.targets import WIDTHS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 both_widths = pytest.mark.parametrize("dtype", ["complex64", "complex128"])
@@ -151,3 +152,10 @@ def test_a_real_program_is_returned_as_it_is():
     buffer = Buffer("A", "float32", (Const(4),), (Const(1),), "argument")
     program = Program("f", (buffer, i), (Store(buffer, (Const(0),), Load(buffer, (i,))),))
     assert split_complex(program) is program
+
+
+@both_widths
+@pytest.mark.parametrize("target", WIDTHS)
+def test_parts_interleave_at_every_vector_width(dtype, target):
+    z = normal(131, dtype)
+    assert_same(elementwise(te.conj, z, target=target), z.conj())

@@ -87,5 +87,5 @@ def integer_power(x: Term, y: Term) -> Term:
     bits = 8 * dtypes.itemsize(x.dtype)
     value = _by_squaring(x, y, bits)
     if bits > 8:
-        value = where(y >= 1 << _USUAL_BITS, value, _by_squaring(x, y, _USUAL_BITS))
+        value = where(y >= 1 << _USUAL_BITS, call("rarely", value), _by_squaring(x, y, _USUAL_BITS))
     return where((y < 0) & abs(x).differs(1), 0, value) if dtypes.kind(x.dtype) == "i" else value

@@ -32,7 +32,7 @@ def fmod(a: Term, b: Term) -> Term:
     rest = fma(-call("floor", quotient), divisor, dividend)
     rest = where(rest < 0, rest + divisor, rest)  # the quotient was rounded up to a whole number
     unusual = (quotient >= 1 / a.format.epsilon) | divisor.equals(math.inf)
-    return where(unusual, call("libm_fmod", a, b), rest.flipped(a.sign_bit))
+    return where(unusual, call("rarely", call("libm_fmod", a, b)), rest.flipped(a.sign_bit))
 
 
 def _remainder(a: Term, b: Term) -> tuple[Term, Term]:

@@ -38,7 +38,7 @@ def circular(op: str, x: Term, fused: bool) -> Term:
     else:
         value = value.flipped((quadrant >> 1) << x.format.width - 1)
     huge = size > (_FUSED_LIMIT[x.dtype] if fused else _UNFUSED_LIMIT)
-    return where(huge, call(f"libm_{op}", x), value if op == "cos" else value.flipped(x.sign_bit))
+    return where(huge, call("rarely", call(f"libm_{op}", x)), value if op == "cos" else value.flipped(x.sign_bit))
 
 
 def _first_quadrant(ratio: Term, steep: Term) -> Term:
