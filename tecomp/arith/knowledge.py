@@ -13,10 +13,12 @@ from typing import Any, Self
 
 from tecomp.arith.conditions import conjuncts, index_divisors, junction
 from tecomp.arith.polynomial import Poly, rank
+from tecomp.arith.samples import Samples
 from tecomp.ir import dtypes
 from tecomp.ir.expr import Call, Cast, Const, Expr, Select, Var
 
 _STEPS = 120  # for one query: more finds rarer proofs, and slows every query that has none
+_LEVELS_A_STEP = 4  # of a condition that a query assumes, since it is simplified afresh
 
 
 class Knowledge:
@@ -29,6 +31,8 @@ class Knowledge:
         self._highs: dict[Expr, tuple[Poly, ...]] = {}
         self._floors: dict[Poly, int] = {}  # the least value of polynomials that have no constant term
         self._nonzero: frozenset[Poly] = frozenset()
+        self._steps: list[int] | None = None  # those left to the query that this is a case of, if any
+        self._samples = Samples()
         self._forget()
 
     def _forget(self) -> None:
@@ -37,6 +41,7 @@ class Knowledge:
     def _fork(self) -> Self:
         new = copy.copy(self)
         new._lows, new._highs, new._floors = self._lows.copy(), self._highs.copy(), self._floors.copy()
+        new._samples = self._samples.copy()
         new._forget()
         return new
 
@@ -50,6 +55,7 @@ class Knowledge:
         new.ranges = {**self.ranges, var: (low, high)}
         new._levels = {**self._levels, var: max(self._levels.values(), default=0) + 1}
         new._lows[var], new._highs[var] = (low,), (high,)
+        new._samples.choose(var, low, high)
         new._learn(high - low)
         return new
 
@@ -61,6 +67,7 @@ class Knowledge:
                     new._learn(gap)
                 if comparison[0] == "ne":
                     new._nonzero |= {comparison[1], -comparison[1]}
+                    new._samples.restrict(comparison[1], nonzero=True)
                 new._forget()
         return new
 
@@ -91,6 +98,7 @@ class Knowledge:
             return
         if gap in self._nonzero:
             gap -= 1
+        self._samples.restrict(gap)
         self._floors[gap.varying] = -gap.terms.get((), 0)
         atom = self.innermost(gap.atoms())
         coefficient, rest = gap.factor_out(atom)
@@ -160,7 +168,7 @@ class Knowledge:
         return bool(factors) and value != Poly.atom(factors[0]) and all(self.nonzero(Poly.atom(f)) for f in factors)
 
     def nonnegative(self, value: Poly) -> bool:
-        return self._nonnegative(value, [_STEPS])
+        return self._nonnegative(value, self._steps or [_STEPS])
 
     def _nonnegative(self, value: Poly, steps: list[int]) -> bool:
         if (constant := value.constant) is not None:
@@ -170,7 +178,7 @@ class Knowledge:
             steps[0] -= 1
             if steps[0] < 0:
                 return False
-            known = self._evident(value) or self._eliminate(value, steps)
+            known = self._evident(value) or (not self._samples.refute(value) and self._eliminate(value, steps))
             if known or steps[0] >= 0:
                 self._proofs[value] = known
         return known
@@ -187,10 +195,13 @@ class Knowledge:
         coefficient, rest = value.factor_out(atom)
         if isinstance(atom, Select):
             condition, then, otherwise = atom.args
-            return all(
-                self.assuming(condition, truth)._nonnegative(coefficient * self.normal(arm) + rest, steps)
-                for truth, arm in ((True, then), (False, otherwise))
-            )
+            steps[0] -= condition.depth // _LEVELS_A_STEP
+            if steps[0] < 0:
+                return False
+            shared = copy.copy(self)
+            shared._steps = steps
+            arms = ((shared.assuming(condition, truth), arm) for truth, arm in ((True, then), (False, otherwise)))
+            return all(known.nonnegative(coefficient * Poly.of(arm) + rest) for known, arm in arms)
         rising = holds(coefficient)
         if not rising and not holds(-coefficient):
             ends = self._limits(atom, True, steps)[:1] + self._limits(atom, False, steps)[:1]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,10 +33,12 @@ def rank(atom: Expr) -> Any:
 class Poly:
     """Immutable. `terms` maps each monomial, a sorted tuple of atoms, to its non-zero coefficient."""
 
-    __slots__ = ("terms",)
+    __slots__ = ("_expr", "_hash", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
+        self._hash = 0
+        self._expr: weakref.ref[Expr] | None = None
 
     @staticmethod
     def of(value: Expr | Poly | int) -> Poly:
@@ -85,7 +89,9 @@ class Poly:
         return isinstance(other, Poly) and self.terms == other.terms
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.terms.items()))
+        if not self._hash:
+            self._hash = hash(frozenset(self.terms.items()))
+        return self._hash
 
     @property
     def constant(self) -> int | None:
@@ -138,18 +144,32 @@ class Poly:
 
     def to_expr(self) -> Expr:
         """Added terms first, then subtracted ones, each in the order of their variables; the constant last."""
+        result = self._expr() if self._expr else None
+        if result is None:
+            result = self._written()
+            self._expr = weakref.ref(result)
+            if self.fits and not hasattr(result, "normal_form"):
+                result.normal_form = self
+        return result
+
+    def _written(self) -> Expr:
         terms = sorted(self.terms.items(), key=_term_order)
         if terms and terms[0][1] < 0 < terms[-1][1]:
             terms.insert(0, terms.pop())
         result: Expr | None = None
         for monomial, c in terms:
             if result is None:
-                result = make.product([*reversed(monomial), c])
+                result = _product(monomial, c)
             elif -_LIMIT < c < 0:
-                result = make.sub(result, make.product([*reversed(monomial), -c]))
+                result = make.sub(result, _product(monomial, -c))
             else:
-                result = make.add(result, make.product([*reversed(monomial), c]))
+                result = make.add(result, _product(monomial, c))
         return Const(0) if result is None else result
+
+
+def _product(monomial: Monomial, coefficient: int) -> Expr:
+    factors = [*reversed(monomial), *[Const(coefficient)] * (coefficient != 1 or not monomial)]
+    return functools.reduce(functools.partial(Call, "mul"), factors)
 
 
 def _term_order(term: tuple[Monomial, int]) -> Any:

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tecomp.arith.conditions import is_index_operation
-from tecomp.contract.faults import step_divides_by_zero, step_overflows
+from tecomp.contract.faults import Faults, step_divides_by_zero, step_overflows
 from tecomp.contract.search import within
-from tecomp.contract.uses import Place
+from tecomp.contract.uses import Place, doubled_steps
 from tecomp.ir import make
 from tecomp.ir.expr import FALSE, ZERO, Call, Checked, Expr, Range, Read, Reduce
 from tecomp.ir.graph import Operation, ScatterAdd
@@ -56,10 +56,11 @@ def _subscript(index: Expr, check: KernelCheck | None) -> Expr:
 def _range(span: Range, check: KernelCheck | None) -> Range:
     if check is None:
         return span
-    start, stop = _arithmetic(span.start, check), _arithmetic(span.stop, check)
-    if start is not ZERO:
-        stop = _unless(step_overflows(Call("sub", stop, start)), stop, check.overflow)
-    return Range(span.var, start, stop)
+    span = Range(span.var, _arithmetic(span.start, check), _arithmetic(span.stop, check))
+    counting = Faults()
+    counting.trust(span.start)
+    counting.trust(span.stop)
+    return span._replace(stop=_unless(counting.overflow(doubled_steps(span)), span.stop, check.overflow))
 
 
 def _arithmetic(index: Expr, check: KernelCheck) -> Expr:

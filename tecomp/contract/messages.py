@@ -85,6 +85,7 @@ class Site(NamedTuple):
         """`values` are the call's variables, and `point` the loop indices if they are known."""
         with deep_stack:
             what = {"zero divisor": "with a divisor of 0", "overflow": "with arithmetic that overflows int64"}
+            what["overflow"] += "" if self.subject.tensor else ", or with 2**62 steps or more"
             text = what.get(self.fault) or self.subject.outside(detail, {**values, **(point or {})})
             shape = self.subject.tensor.shape if self.subject.tensor else ()
             variables = free_variables([*self.subject.indices, *shape, *self.context])

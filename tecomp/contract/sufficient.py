@@ -5,7 +5,7 @@ For the usual linear subscripts it is also necessary, so that only a call that w
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
 from typing import NamedTuple
 
 from tecomp.arith.conditions import conjuncts, divisors, is_index_operation, junction
@@ -19,6 +19,7 @@ from tecomp.ir.traverse import replace, walk
 
 _MOST_SPLITS = 4  # nested case splits: each may double the size of the condition
 _MOST_GUARDS = 3  # whose combinations are tried against one inequality
+_MOST_READ = 16  # innermost guards among which those are looked for
 
 
 class Safety(NamedTuple):
@@ -32,6 +33,8 @@ class Sufficiency:
     def __init__(self, faults: Faults) -> None:
         self.faults = faults
         self.comparisons: dict[Expr, Expr] = {}  # each, as it is evaluated, and without its tests for faults
+        self._empties: dict[Scope, Expr] = {}
+        self._guard_fits: dict[Scope, Expr] = {}
 
     def ways(self, scope: Scope, index: Expr, limit: Expr | None) -> list[Safety]:
         """Any one will do."""
@@ -41,13 +44,21 @@ class Sufficiency:
         # A result that is within its limit has not overflowed.
         fits = magnitudes.fit(index.args if limit is not None and is_index_operation(index) else [index])
         guards = scope.guards
-        guards_fit = magnitudes.fit(guards)
+        guards_fit = self._guards_fit(scope)
         ways = []
         if guards_fit is not TRUE:
             ways.append(Safety(self._inside(scope.unguarded, index, limit, [], _MOST_SPLITS), fits))
         if not ways or ways[0].inside is not TRUE:
             ways.append(Safety(self._inside(scope, index, limit, guards, _MOST_SPLITS), every([fits, guards_fit])))
         return ways[::-1]
+
+    def _guards_fit(self, scope: Scope) -> Expr:
+        if scope.parent is None:
+            return TRUE
+        if scope not in self._guard_fits:
+            own = TRUE if isinstance(scope.frame, Range) else Magnitudes(scope, self.faults).fit([scope.frame])
+            self._guard_fits[scope] = every([self._guards_fit(scope.parent), own])
+        return self._guard_fits[scope]
 
     def _inside(self, scope: Scope, index: Expr, limit: Expr | None, guards: list[Expr], splits: int) -> Expr:
         """`guards` are those of the scope that have not been split into cases."""
@@ -64,7 +75,7 @@ class Sufficiency:
             value = facts.normal(index)
             needs += [self._nonnegative(scope, gap) for gap in (value, facts.normal(limit) - value - 1)]
         needed = every(needs)
-        return needed if needed is TRUE else either([needed, *self._empty(scope)])
+        return needed if needed is TRUE else either([needed, self._empty(scope)])
 
     def _nonzero(self, scope: Scope, value: Poly) -> Expr:
         if scope.facts.nonzero(value):
@@ -78,9 +89,9 @@ class Sufficiency:
         if facts.nonnegative(gap):
             return TRUE
         indices = gap.free & scope.variables
-        guards = [known for guard in scope.guards for known in facts.gaps(guard) if indices & known.free]
+        gaps = (known for guard in scope.guards[::-1][:_MOST_READ] for known in facts.gaps(guard))
         goals = [gap]
-        for known in guards[-_MOST_GUARDS:]:
+        for known in itertools.islice((known for known in gaps if indices & known.free), _MOST_GUARDS):
             goals += [less for goal in goals if (less := _cancelled(scope, goal, known)) is not None]
         return either([self._everywhere(scope, goal) for goal in goals])
 
@@ -106,19 +117,23 @@ class Sufficiency:
         self.comparisons[guarded] = comparison
         return guarded
 
-    def _empty(self, scope: Scope) -> Iterator[Expr]:
-        """Conditions under each of which the scope has no point."""
-        while scope.parent is not None:
-            frame, scope = scope.frame, scope.parent
-            facts = scope.facts
+    def _empty(self, scope: Scope) -> Expr:
+        """A condition under which the scope has no point."""
+        frame, outer = scope.frame, scope.parent
+        if outer is None:
+            return FALSE
+        if scope not in self._empties:
+            facts = outer.facts
             if isinstance(frame, Range):
-                yield self._everywhere(scope, facts.normal(frame.start) - facts.normal(frame.stop))
-            elif frame.pure and frame.free.isdisjoint(scope.variables):
-                yield make.negate(frame)
+                own = [self._everywhere(outer, facts.normal(frame.start) - facts.normal(frame.stop))]
+            elif frame.pure and frame.free.isdisjoint(outer.variables):
+                own = [make.negate(frame)]
             elif facts.prove(frame, False):
-                yield TRUE
+                own = [TRUE]
             else:
-                yield from (self._everywhere(scope, -gap - 1) for gap in facts.gaps(frame))
+                own = [self._everywhere(outer, -gap - 1) for gap in facts.gaps(frame)]
+            self._empties[scope] = either([*own, self._empty(outer)])
+        return self._empties[scope]
 
 
 def _cancelled(scope: Scope, goal: Poly, known: Poly) -> Poly | None:
@@ -140,10 +155,14 @@ def _cases(scope: Scope, index: Expr, guards: list[Expr]) -> list[tuple[Scope, E
     def case(inner: Scope, value: Expr, done: Expr | None = None) -> tuple[Scope, Expr, list[Expr]]:
         return inner, value, [*[guard for guard in guards if guard is not done], *inner.guards[len(scope.guards) :]]
 
-    for node in reversed(walk(index, enter=is_index_operation)):
-        if isinstance(node, Select) and is_index_operation(node) and not node.free.isdisjoint(scope.variables):
-            arms = ((True, node.args[1]), (False, node.args[2]))
-            return [case(scope.guarded(node.args[0], truth), replace(index, {node: arm})) for truth, arm in arms]
+    selects = [node for node in walk(index, enter=is_index_operation) if isinstance(node, Select)]
+    selects = [node for node in selects if is_index_operation(node) and not node.free.isdisjoint(scope.variables)]
+    if len(selects) > _MOST_SPLITS:
+        return []
+    if selects:
+        condition, then, otherwise = (outermost := selects[-1]).args
+        arms = ((True, then), (False, otherwise))
+        return [case(scope.guarded(condition, truth), replace(index, {outermost: arm})) for truth, arm in arms]
     for guard in guards:
         ((part, truth),) = conjuncts(guard)
         if (joined := junction(part)) and not part.free.isdisjoint(scope.variables):

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from tecomp.contract.messages import Subject
 from tecomp.contract.scopes import Scope, union
-from tecomp.ir.expr import ZERO, Call, Expr, Range, Read, Reduce, Select, Var
+from tecomp.ir import make
+from tecomp.ir.expr import ZERO, Call, Const, Expr, Range, Read, Reduce, Select, Var
 from tecomp.ir.graph import Compute, Operation, Scan, ScatterAdd
 from tecomp.ir.traverse import walk
 
@@ -44,6 +45,7 @@ def uses(op: Operation, root: Scope) -> Iterator[Use]:
             yield from _in_formulas(op, [(body, _grid(root, op.axes, op.shape)) for body in op.bodies])
         case ScatterAdd():
             everywhere = _grid(root, op.axes, op.domain)
+            yield from (_range_use(op, root, span, (op, axis)) for axis, span in enumerate(everywhere.ranges))
             kept, (target,) = everywhere.guarded(op.where), op.outputs
             yield from _in_formulas(op, [(op.where, everywhere), *[(e, kept) for e in (*op.indices, op.value)]])
             for axis, (index, size) in enumerate(zip(op.indices, target.shape, strict=True)):
@@ -112,11 +114,16 @@ def _in_node(op: Operation, node: Expr, scope: Scope) -> Iterator[Use]:
             yield Use(scope, index, size, (node, axis), Subject(op, "reads", node.tensor, node.args, axis))
     elif isinstance(node, Reduce):
         for number, span in enumerate(node.ranges):
-            subject = Subject(op, f"sets {span.var.name} to run over", None, span[1:], 0)
-            yield Use(scope, _extent(span.start, span.stop), None, (node.value(0), number), subject)
+            yield _range_use(op, scope, span, (node.value(0), number))
             scope = scope.within(span)
 
 
-def _extent(start: Expr, stop: Expr) -> Expr:
-    """A loop counts its steps, so the difference of its ends must fit as they do."""
-    return stop if start is ZERO else Call("sub", stop, start)
+def _range_use(op: Operation, scope: Scope, span: Range, place: Place) -> Use:
+    subject = Subject(op, f"sets {span.var.name} to run over", None, span[1:], 0)
+    return Use(scope, doubled_steps(span), None, place, subject)
+
+
+def doubled_steps(span: Range) -> Expr:
+    """A loop rounds its number of steps up to whole tiles, which cannot overflow unless this does."""
+    steps = span.stop if span.start is ZERO else Call("sub", span.stop, span.start)
+    return Call("mul", make.maximum(steps, 0), Const(2))

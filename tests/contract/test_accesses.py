@@ -48,7 +48,7 @@ def reshape():
         (n, lambda i: V[te.minimum(te.maximum(i + s, 0), n - 1)]),
         (n - 1, lambda i: te.if_then_else(V[i] > 0, V[i + 1], 0)),
         (k, lambda i: te.if_then_else(te.all(ids[i] >= 0, ids[i] < n), V[ids[i]], 0)),
-        (n, lambda i: over(k, lambda r: over(ids[r], lambda e: V[i]))),
+        (n, lambda i: over(k, lambda r: over(ids[r].astype("int32"), lambda e: V[i]))),
     ],
 )
 def test_these_are_proved(size, formula):
@@ -228,7 +228,8 @@ def checks(contract):
         (lambda i: V[i % ids[i]], ["outside", "zero divisor"]),
         (lambda i: te.if_then_else(W[i] > 0, V[i], 0), ["outside"]),
         (lambda i: te.if_then_else(ids[i] + 1 < n, V[te.maximum(ids[i], 0)], 0), ["outside"]),
-        (lambda i: over(ids[i], lambda r: V[r]), ["outside"]),
+        (lambda i: over(ids[i], lambda r: V[r]), ["outside", "overflow"]),
+        (lambda i: over(ids[i].astype("int32"), lambda r: V[r]), ["outside"]),
         (lambda i: over(ids[i], lambda r: V[r], start=-ids[i]), ["outside", "overflow", "overflow"]),
     ],
 )
@@ -254,6 +255,13 @@ def test_sites_give_the_errors_of_checks_in_the_kernel():
 def test_a_range_with_a_zero_divisor_is_explained():
     with pytest.raises(ShapeError, match=r"B .* sets r to run over range\(0, n // s\) with a divisor of 0"):
         bind(vector(1, lambda i: over(n // s, lambda r: V[r])), (4,), s=0)
+
+
+def test_a_loop_too_long_to_count_in_tiles_is_refused():
+    for stage in (te.compute((), lambda: over(p, lambda r: r)), te.scatter_add((1,), (p,), lambda i: 0, lambda i: 1)):
+        assert bind(contract_of(stage), p=2**62 - 1)
+        with pytest.raises(BoundsError, match=r"range\(0, p\) with .* 2\*\*62 steps or more"):
+            bind(contract_of(stage), p=2**63 - 1)
 
 
 def test_scatters_are_checked_like_reads():
