@@ -47,32 +47,62 @@ class InferenceContext:
 
     @public
     def input(self, index: int | str) -> Shape | None:
-        """The shape of an input, by position or by name."""
+        """The shape of an input, by position or by name.
+
+        >>> shape = lambda c: c.set_output(0, c.input("x"))
+        >>> op = tecomp.register_op("Example", ["x: int8"], ["y: int8"], shape_fn=shape)
+        >>> tecomp.infer_shapes(op, (2, None))
+        [(2, None)]
+        """
         return self._inputs[self._place(index, self._signature.inputs, "input")]
 
     @public
     def attr(self, name: str) -> Any:
-        """The value of an attribute."""
+        """The value of an attribute.
+
+        >>> shape = lambda c: c.set_output(0, c.vector(c.attr("k")))
+        >>> op = tecomp.register_op("Example", ["x: int8"], ["y: int8"], attrs={"k": int}, shape_fn=shape)
+        >>> tecomp.infer_shapes(op, (5,), k=2)
+        [(2,)]
+        """
         if name not in self._attrs:
             raise DefinitionError(f"{self._signature} has no attribute {name!r}")
         return self._attrs[name]
 
     @public
     def rank(self, shape: Any) -> int | None:
-        """The number of axes, or None if it is unknown."""
+        """The number of axes, or None if it is unknown.
+
+        >>> shape = lambda c: c.set_output(0, c.vector(c.rank(c.input(0))))
+        >>> op = tecomp.register_op("Example", ["x: int8"], ["y: int8"], shape_fn=shape)
+        >>> tecomp.infer_shapes(op, (4, 5, 6))
+        [(3,)]
+        """
         sizes = self._shape(shape)
         return None if sizes is None else len(sizes)
 
     @public
     def dim(self, shape: Any, axis: int) -> Size:
-        """The size on one axis. A negative axis counts from the end."""
+        """The size on one axis. A negative axis counts from the end.
+
+        >>> shape = lambda c: c.set_output(0, c.vector(c.dim(c.input(0), -1)))
+        >>> op = tecomp.register_op("Example", ["x: int8"], ["y: int8"], shape_fn=shape)
+        >>> tecomp.infer_shapes(op, (4, 5, 6))
+        [(6,)]
+        """
         axis = as_integer(axis, "the axis of dim")
         sizes = self.with_rank_at_least(shape, max(axis + 1, -axis))
         return self._unknowns.size() if sizes is None else sizes[axis]
 
     @public
     def with_rank(self, shape: Any, rank: int) -> Shape:
-        """`shape`, which must have this rank."""
+        """`shape`, which must have this rank.
+
+        >>> shape = lambda c: c.set_output(0, c.with_rank(c.input(0), 2))
+        >>> op = tecomp.register_op("Example", ["x: int8"], ["y: int8"], shape_fn=shape)
+        >>> tecomp.infer_shapes(op, None)
+        [(None, None)]
+        """
         rank = as_integer(rank, "the rank of with_rank")
         sizes = self.make_shape([None] * rank if shape is None else shape)
         self._needs.that(
@@ -82,7 +112,13 @@ class InferenceContext:
 
     @public
     def with_rank_at_least(self, shape: Any, rank: int) -> Shape | None:
-        """`shape`, which must have this rank or more."""
+        """`shape`, which must have this rank or more.
+
+        >>> shape = lambda c: c.set_output(0, c.with_rank_at_least(c.input(0), 1))
+        >>> op = tecomp.register_op("Example", ["x: int8"], ["y: int8"], shape_fn=shape)
+        >>> tecomp.infer_shapes(op, (4, 5))
+        [(4, 5)]
+        """
         rank, sizes = as_integer(rank, "the rank of with_rank_at_least"), self._shape(shape)
         if sizes is not None:
             message = f"the shape {show(sizes)} has rank {len(sizes)}, but must have rank {rank} or more"
@@ -91,7 +127,13 @@ class InferenceContext:
 
     @public
     def merge(self, a: Any, b: Any) -> Any:
-        """Two sizes, or two shapes, that must be equal: all that either one tells."""
+        """Two sizes, or two shapes, that must be equal: all that either one tells.
+
+        >>> shape = lambda c: c.set_output(0, c.merge(c.input(0), (None, 5)))
+        >>> op = tecomp.register_op("Example", ["x: int8"], ["y: int8"], shape_fn=shape)
+        >>> tecomp.infer_shapes(op, (3, None))
+        [(3, 5)]
+        """
         if a is None or b is None:
             return b if a is None else a
         if isinstance(a, tuple | list) or isinstance(b, tuple | list):
@@ -103,7 +145,13 @@ class InferenceContext:
 
     @public
     def broadcast(self, *shapes: Any) -> Shape | None:
-        """The shape to which NumPy broadcasts `shapes`."""
+        """The shape to which NumPy broadcasts `shapes`.
+
+        >>> shape = lambda c: c.set_output(0, c.broadcast(c.input(0), (4, 1)))
+        >>> op = tecomp.register_op("Example", ["x: int8"], ["y: int8"], shape_fn=shape)
+        >>> tecomp.infer_shapes(op, (5,))
+        [(4, 5)]
+        """
         known = [sizes for shape in shapes if (sizes := self._shape(shape)) is not None]
         rank = max(map(len, known), default=0)
         columns = zip(*[(1,) * (rank - len(sizes)) + sizes for sizes in known], strict=True)
@@ -121,26 +169,56 @@ class InferenceContext:
 
     @public
     def make_shape(self, sizes: Sequence[Any]) -> Shape:
-        """A shape from a list of sizes. None is an unknown size."""
+        """A shape from a list of sizes. None is an unknown size.
+
+        >>> shape = lambda c: c.set_output(0, c.make_shape([2, None, *c.input(0)]))
+        >>> op = tecomp.register_op("Example", ["x: int8"], ["y: int8"], shape_fn=shape)
+        >>> tecomp.infer_shapes(op, (5,))
+        [(2, None, 5)]
+        """
         return self._unknowns.shape(sizes, f"a tensor of {self._signature.name}")
 
     def scalar(self) -> Shape:
-        """The shape of rank 0."""
+        """The shape of rank 0.
+
+        >>> shape = lambda c: c.set_output(0, c.scalar())
+        >>> op = tecomp.register_op("Example", ["x: int8"], ["y: int8"], shape_fn=shape)
+        >>> tecomp.infer_shapes(op, (5,))
+        [()]
+        """
         return ()
 
     @public
     def vector(self, size: Any) -> Shape:
-        """A shape of rank 1."""
+        """A shape of rank 1.
+
+        >>> shape = lambda c: c.set_output(0, c.vector(3))
+        >>> op = tecomp.register_op("Example", ["x: int8"], ["y: int8"], shape_fn=shape)
+        >>> tecomp.infer_shapes(op, (5,))
+        [(3,)]
+        """
         return self.make_shape([size])
 
     @public
     def matrix(self, rows: Any, columns: Any) -> Shape:
-        """A shape of rank 2."""
+        """A shape of rank 2.
+
+        >>> shape = lambda c: c.set_output(0, c.matrix(3, None))
+        >>> op = tecomp.register_op("Example", ["x: int8"], ["y: int8"], shape_fn=shape)
+        >>> tecomp.infer_shapes(op, (5,))
+        [(3, None)]
+        """
         return self.make_shape([rows, columns])
 
     @public
     def set_output(self, index: int | str, shape: Any) -> None:
-        """Give the shape of an output, by position or by name."""
+        """Give the shape of an output, by position or by name.
+
+        >>> shape = lambda c: c.set_output("y", (2, 3))
+        >>> op = tecomp.register_op("Example", ["x: int8"], ["y: int8"], shape_fn=shape)
+        >>> tecomp.infer_shapes(op, (5,))
+        [(2, 3)]
+        """
         place = self._place(index, self._signature.outputs, "output")
         self._outputs[place] = self._shape(shape, f"the output {self._signature.outputs[place].name}")
 

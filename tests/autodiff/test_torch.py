@@ -1,0 +1,71 @@
+"""`to_torch`."""
+
+import pytest
+
+import tecomp
+from tecomp import ops
+
+torch = pytest.importorskip("torch")
+
+
+def leaves(*shapes):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(shape, dtype=torch.float64, generator=generator, requires_grad=True) for shape in shapes]
+
+
+def test_first_and_second_derivatives_pass_gradcheck():
+    layer = tecomp.to_torch(tecomp.jit(lambda x, w: (ops.tanh(x @ w), (x * x).sum())))
+    assert torch.autograd.gradcheck(layer, leaves((3, 4), (4, 2)))
+    assert torch.autograd.gradgradcheck(layer, leaves((3, 4), (4, 2)), fast_mode=True, check_undefined_grad=False)
+
+
+def test_an_op_takes_attributes_and_uses_its_registered_gradient():
+    product = tecomp.to_torch(tecomp.get_op("MatMul"))
+    assert torch.autograd.gradcheck(lambda a, b: product(a, b, transpose_b=True), leaves((3, 4), (2, 4)))
+    snap = tecomp.register_op("Snap", inputs=["x: float64"], outputs=["y: float64"])
+    snap.kernel()(ops.round)
+    tecomp.register_gradient(snap)(lambda call, grad: [2 * grad])
+    (x,) = leaves((3,))
+    tecomp.to_torch(snap)(x).sum().backward()
+    assert x.grad.tolist() == [2, 2, 2]
+
+
+def test_nested_static_and_integer_arguments():
+    @tecomp.jit(static="axis")
+    def pick(params, ids, scale, axis):
+        return {"rows": params["table"][ids].sum(axis=axis) * scale + params["bias"], "best": ids.argmax(), "tag": "a"}
+
+    (table,), ids = leaves((4, 3)), torch.tensor([1, 3, 1])
+    result = tecomp.to_torch(pick)({"table": table, "bias": torch.ones(3)}, ids, 0.5, axis=0)
+    assert (result["best"].item(), result["best"].requires_grad, result["tag"]) == (1, False, "a")
+    torch.testing.assert_close(result["rows"], table[ids].sum(0) * 0.5 + 1)
+    result["rows"].sum().backward()
+    assert table.grad[:, 0].tolist() == [0, 1, 0, 0.5]
+
+
+def test_a_strided_convolution_agrees_with_pytorch():
+    inputs = leaves((2, 5, 19, 21), (7, 5, 3, 3))
+    ours = tecomp.to_torch(lambda x, w: ops.nn.conv2d(x, w, stride=2, padding=1))(*inputs)
+    theirs = torch.nn.functional.conv2d(*inputs, stride=2, padding=1)
+    torch.testing.assert_close(*[torch.autograd.grad(y.sin().sum(), inputs) for y in (ours, theirs)])
+
+
+def test_bfloat16():
+    x = torch.tensor([1, 2], dtype=torch.bfloat16, requires_grad=True)
+    tecomp.to_torch(lambda x: x * x)(x).sum().backward()
+    assert (x.grad.dtype, x.grad.tolist()) == (torch.bfloat16, [2, 4])
+
+
+def test_a_change_in_place_before_the_backward_pass_is_noticed():
+    x = leaves((3,))[0] + 0
+    y = tecomp.to_torch(lambda x: (x * x).sum())(x)
+    x += 1
+    with pytest.raises(RuntimeError, match="inplace"):
+        y.backward()
+
+
+def test_wrong_arguments_are_refused():
+    with pytest.raises(tecomp.ArgumentError):
+        tecomp.to_torch(lambda x, y: x + y)(torch.ones(2))
+    with pytest.raises(tecomp.DefinitionError):
+        tecomp.to_torch(3)
