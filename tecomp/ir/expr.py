@@ -23,6 +23,7 @@ E = TypeVar("E", bound="Expr")
 # Keys hold ids, never nodes: a live node keeps its operands alive, and freeing a long chain must not recurse.
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 _NO_VARIABLES: frozenset[Var] = frozenset()
+_common_integers: dict[int, Const] = {}
 
 
 class Expr:
@@ -78,6 +79,8 @@ class Const(Expr):
     value: Any
 
     def __new__(cls, value: Any, dtype: str = dtypes.INDEX) -> Const:
+        if dtype == dtypes.INDEX and type(value) is int and value in _common_integers:
+            return _common_integers[value]
         value = dtypes.represent(value, dtype)
         key = value if isinstance(value, int) else struct.pack("dd", value.real, value.imag)
         return _node(cls, (dtype, key), dtype, (), True, value=value)
@@ -255,5 +258,6 @@ class Reduce(Expr):
         return Reduce(self.reducer, self.sources, self.ranges, self.where, self.init, index)
 
 
+_common_integers.update({value: Const(value) for value in range(-64, 1025)})
 TRUE, FALSE = Const(True, "bool"), Const(False, "bool")
 ZERO, ONE = Const(0), Const(1)

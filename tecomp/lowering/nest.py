@@ -58,12 +58,13 @@ class Nest:
         self.schedule, self.stage, self.formula = schedule, stage, formula
         self.facts = stage_facts(schedule.facts, stage)
         self.lets: list[Let] = []
-        self.domain = Domain([*region, *self._reduce_roots()], self.facts, self._name_size)
+        self.domain = Domain([*region, *self._reduce_roots()], self.facts, self._name)
         for relation in stage.relations:
             self.domain.apply(relation)
         self.leaves, self.kinds = list(stage.leaves), dict(stage.kinds)
         self.roots_of, self.interleaved = dict(stage.roots_of), set(stage.interleaved)
         self.lanes = formula.lanes(vector_bytes)
+        self.hosting: set[Var] = set()  # the leaves at which other stages are computed
         self.lane: Var | None = None
         self.vectors: Var | None = None  # the leaf that counts the vectors of the vectorized axis
         self.standing_for = {leaf: leaf for leaf in self.leaves}  # where a directive that names a leaf applies
@@ -72,7 +73,9 @@ class Nest:
                 self._vectorize(leaf)
             elif kind == "unrolled" and self.constant_capacity(leaf) is None:
                 self.kinds[self._split(leaf, _PARTIAL_UNROLL)[1]] = "unrolled"
-        self.domain.finish({leaf: Var(leaf.name, nonnegative=True) for leaf in self.leaves})
+        first = self.leaves[0] if self.leaves else None
+        self.tasks = first if first and self.kinds.get(first) == "parallel" else None
+        self.domain.finish({leaf: Var(leaf.name, nonnegative=True) for leaf in self.leaves}, self.tasks)
         self.var = self.domain.loop_vars
         self._check()
 
@@ -86,10 +89,10 @@ class Nest:
             roots.append(Root(var, start, extent, extent if fixed else None if most is None else Const(most)))
         return roots
 
-    def _name_size(self, axis: Var, size: Expr) -> Expr:
-        if not size.pure or not size.free.isdisjoint(self.stage.roots_of):
-            return size
-        self.lets.append(Let(Var(f"{axis.name}.size", nonnegative=True), size))
+    def _name(self, axis: Var, extent: Expr) -> Expr:
+        if not extent.pure or not extent.free.isdisjoint(self.stage.roots_of):
+            return extent
+        self.lets.append(Let(Var(f"{axis.name}.steps", nonnegative=True), extent))
         return self.lets[-1].var
 
     def _split(self, leaf: Var, factor: int) -> tuple[Var, Var]:
@@ -172,5 +175,7 @@ class Nest:
         for leaf, extent, conditions in reversed(loops):
             kind: LoopKind = self.kinds.get(leaf, "serial") if keep(leaf) else "serial"
             bound = self.bound(leaf) if kind in ("unrolled", "vectorized") else 0
+            if leaf is self.tasks:
+                body = (*map(Let, self.domain.parts, self.domain.parts.values()), *body)
             body = (For(self.var[leaf], extent, guarded(make.all_of(conditions), body), kind, bound),)
         return body

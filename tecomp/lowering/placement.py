@@ -1,48 +1,85 @@
-"""Computes a stage inside another's loop: finds the box of it that the loop's body reads, and a buffer to fit."""
+"""Computes a stage inside another's loop: finds the box of it that the loop's body reads, and a buffer to fit.
+
+Boxes come from formulas and the ranges of their root axes, which are far simpler than the loops that cover them.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tecomp.arith.facts import Facts
 from tecomp.ir import make
 from tecomp.ir.expr import ONE, ZERO, Const, Expr, Load, Read, Reduce, Var
-from tecomp.ir.loops import Allocate, Block, Buffer, For, If, Let, blocks, expressions, map_expressions, scratch
-from tecomp.ir.traverse import rewrite, walk
+from tecomp.ir.graph import tensors_read
+from tecomp.ir.loops import (
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    If,
+    Let,
+    all_expressions,
+    blocks,
+    map_expressions,
+    scratch,
+    statements,
+)
+from tecomp.ir.traverse import rewrite, substitute_all, walk
+from tecomp.lowering.nest import Nest
 from tecomp.lowering.simplify import facts_after, facts_inside
 from tecomp.schedule.domain import Root
 from tecomp.schedule.stage import Stage
 
 # Makes a stage's loops over a region, storing each element at its offset from the region's start.
 Builder = Callable[[Stage, Sequence[Root], Sequence[Buffer]], Block]
+_Use = tuple[Read, Facts, frozenset[Var]]  # with what is known there, and the variables bound on the way to it
 
 
-def place(stage: Stage, loops: Collection[Var], block: Block, facts: Facts, build: Builder) -> Block:
-    """`block`, with `stage` computed at the top of each loop over one of `loops` whose body reads it."""
+def offset(index: Expr, root: Root) -> Expr:
+    """The subscript, in a region's buffer, of an index in the tensor."""
+    return ZERO if root.capacity is ONE else make.sub(index, root.start)
 
-    def visit(block: Block, facts: Facts, local: frozenset[Var]) -> Block:
+
+class Placer:
+    """`hosts` has the nests of each loop at which `stage` belongs, and `guests` the nest that fills each buffer."""
+
+    def __init__(
+        self, stage: Stage, hosts: Mapping[Var, Sequence[Nest]], guests: Mapping[Buffer, Nest], build: Builder
+    ) -> None:
+        self.stage, self.hosts, self.guests, self.build = stage, hosts, guests, build
+
+    def visit(self, block: Block, facts: Facts, local: frozenset[Var] = frozenset()) -> Block:
+        """`block`, with the stage computed at the top of each of its loops whose body reads it."""
         result = []
         for stmt in block:
-            if isinstance(stmt, For):
-                inner, inside = facts_inside(facts, stmt), local | {stmt.var}
-                body = (compute if stmt.var in loops else visit)(stmt.body, inner, inside)
-                stmt = replace(stmt, body=body)
-            elif isinstance(stmt, If):
-                stmt = If(stmt.condition, visit(stmt.then, facts, local), visit(stmt.otherwise, facts, local))
-            elif isinstance(stmt, Let):
+            if isinstance(stmt, Let):
                 facts, local = facts_after(facts, stmt), local | {stmt.var}
+            elif isinstance(stmt, For) and stmt.var in self.hosts:
+                body = self._compute(self.hosts[stmt.var], stmt.body, facts_inside(facts, stmt), local | {stmt.var})
+                stmt = replace(stmt, body=body)
+            elif not any(isinstance(each, For) and each.var in self.hosts for each in statements((stmt,))):
+                pass
+            elif isinstance(stmt, For):
+                stmt = replace(stmt, body=self.visit(stmt.body, facts_inside(facts, stmt), local | {stmt.var}))
+            elif isinstance(stmt, If):
+                inner = facts.assuming(stmt.condition) if stmt.condition.pure else facts
+                stmt = If(stmt.condition, self.visit(stmt.then, inner, local), self.visit(stmt.otherwise, facts, local))
             result.append(stmt)
         return tuple(result)
 
-    def compute(body: Block, facts: Facts, local: frozenset[Var]) -> Block:
-        # A guard that skips the whole body skips the stage too.
-        if len(body) == 1 and isinstance(guard := body[0], If) and not guard.otherwise and guard.condition.pure:
-            return (If(guard.condition, compute(guard.then, facts, local)),)
-        uses = list(_uses(stage, body, facts, frozenset()))
-        if not uses:
+    def _compute(self, hosts: Sequence[Nest], body: Block, facts: Facts, local: frozenset[Var]) -> Block:
+        match body:
+            case (Let() as let, *rest) if any(let.var in host.domain.parts for host in hosts):
+                return (let, *self._compute(hosts, tuple(rest), facts_after(facts, let), local | {let.var}))
+            case (If(condition, then, ()),) if condition.pure:  # a guard that skips the whole body skips the stage too
+                return (If(condition, self._compute(hosts, then, facts, local)),)
+        stage = self.stage
+        if not any(tensor in stage.outputs for tensor in tensors_read(all_expressions(body))):
             return body
+        uses = [use for host in hosts for use in self._uses_by(host, local, facts, frozenset())]
+        uses += self._uses_by_guests(body, facts, frozenset())
         region = [_span(stage, axis, uses, facts, local) for axis in range(len(stage.axes))]
         shape = [root.capacity or ONE for root in region]
         buffers = {tensor: scratch(tensor.name, tensor.dtype, shape) for tensor in stage.outputs}
@@ -54,43 +91,50 @@ def place(stage: Stage, loops: Collection[Var], block: Block, facts: Facts, buil
             return Load(buffers[node.tensor], offsets)
 
         readers = map_expressions(body, lambda value: rewrite(value, load, enter=lambda node: not node.pure))
-        return (*map(Allocate, buffers.values()), *build(stage, region, list(buffers.values())), *readers)
+        return (*map(Allocate, buffers.values()), *self.build(stage, region, list(buffers.values())), *readers)
 
-    return visit(block, facts, frozenset())
+    def _uses_by_guests(self, block: Block, facts: Facts, inner: frozenset[Var]) -> Iterator[_Use]:
+        for stmt in block:
+            if isinstance(stmt, Allocate) and stmt.buffer in self.guests:
+                yield from self._uses_by(self.guests[stmt.buffer], frozenset(), facts, inner)
+            elif isinstance(stmt, Let):
+                facts, inner = facts_after(facts, stmt), inner | {stmt.var}
+            elif any(isinstance(each, Allocate) and each.buffer in self.guests for each in statements((stmt,))):
+                known = facts_inside(facts, stmt) if isinstance(stmt, For) else facts
+                for body in blocks(stmt):
+                    yield from self._uses_by_guests(body, known, inner | {stmt.var} if isinstance(stmt, For) else inner)
 
+    def _uses_by(self, nest: Nest, fixed: frozenset[Var], facts: Facts, inner: frozenset[Var]) -> Iterator[_Use]:
+        """The reads of a nest whose loops over `fixed` stand still."""
+        if not any(tensor in self.stage.outputs for tensor in tensors_read(nest.formula.expressions)):
+            return
+        values: dict[Var, Expr] = {}
+        reduction = nest.formula.reduction
+        for var, span in nest.domain.spans(fixed).items():
+            if reduction and var is reduction.ranges[0].var:
+                yield from self._uses_in(substitute_all([*nest.formula.bodies, *reduction.init], values), facts, inner)
+            low, high = substitute_all(span, values)
+            if reduction and nest.reduces(var):
+                bounds = next(each[1:] for each in reduction.ranges if each.var is var)
+                yield from self._uses_in(substitute_all(bounds, values), facts, inner)
+            values[var] = low
+            if facts.normal(low) != facts.normal(high):
+                values[var] = moving = Var(var.name)
+                facts, inner = facts.with_range(moving, low, high), inner | {moving}
+        hot = [*reduction.sources, reduction.where] if reduction else nest.formula.bodies
+        yield from self._uses_in(substitute_all(hot, values), facts, inner)
 
-def offset(index: Expr, root: Root) -> Expr:
-    """The subscript, in a region's buffer, of an index in the tensor."""
-    return ZERO if root.capacity is ONE else make.sub(index, root.start)
-
-
-_Use = tuple[Read, Facts, frozenset[Var]]  # with what is known there, and the variables bound on the way to it
-
-
-def _uses(stage: Stage, block: Block, facts: Facts, inner: frozenset[Var]) -> Iterator[_Use]:
-    for stmt in block:
-        yield from _uses_in(stage, expressions(stmt), facts, inner)
-        if isinstance(stmt, For):
-            yield from _uses(stage, stmt.body, facts_inside(facts, stmt), inner | {stmt.var})
-        elif isinstance(stmt, Let):
-            inner |= {stmt.var}
-            facts = facts_after(facts, stmt)
-        else:
-            for branch in blocks(stmt):
-                yield from _uses(stage, branch, facts, inner)
-
-
-def _uses_in(stage: Stage, roots: Sequence[Expr], facts: Facts, inner: frozenset[Var]) -> Iterator[_Use]:
-    for node in walk(*roots, enter=lambda node: not node.pure and not isinstance(node, Reduce)):
-        if isinstance(node, Read) and node.tensor in stage.outputs:
-            yield node, facts, inner
-        elif isinstance(node, Reduce):
-            known, bound = facts, inner
-            for var, start, stop in node.ranges:
-                yield from _uses_in(stage, (start, stop), known, bound)
-                known, bound = known.with_range(var, start, make.sub(stop, 1)), bound | {var}
-            yield from _uses_in(stage, (*node.sources, node.where), known, bound)
-            yield from _uses_in(stage, node.init, facts, inner)
+    def _uses_in(self, roots: Sequence[Expr], facts: Facts, inner: frozenset[Var]) -> Iterator[_Use]:
+        for node in walk(*roots, enter=lambda node: not node.pure and not isinstance(node, Reduce)):
+            if isinstance(node, Read) and node.tensor in self.stage.outputs:
+                yield node, facts, inner
+            elif isinstance(node, Reduce):
+                known, bound = facts, inner
+                for var, start, stop in node.ranges:
+                    yield from self._uses_in((start, stop), known, bound)
+                    known, bound = known.with_range(var, start, make.sub(stop, 1)), bound | {var}
+                yield from self._uses_in((*node.sources, node.where), known, bound)
+                yield from self._uses_in(node.init, facts, inner)
 
 
 def _span(stage: Stage, axis: int, uses: Sequence[_Use], facts: Facts, local: frozenset[Var]) -> Root:
@@ -105,13 +149,11 @@ def _span(stage: Stage, axis: int, uses: Sequence[_Use], facts: Facts, local: fr
     high = facts.simplify(functools.reduce(make.maximum, dict.fromkeys(highs)))
     length = facts.simplify(make.add(make.sub(high, low), 1))
     most = facts.greatest(length)
-    capacity = size
-    if most is not None and (whole := make.constant(size)) is not None:
-        capacity = Const(max(min(most, whole), 0))
-    elif most is not None:
-        capacity = Const(max(most, 0))
-    elif (bound := facts.bound(length, local, upper=True)) is not None:
-        capacity = facts.simplify(make.maximum(make.minimum(bound, size), 0))
+    if most is not None:
+        capacity: Expr = Const(max(min(most, most if (whole := make.constant(size)) is None else whole), 0))
+    else:
+        bound = facts.bound(length, local, upper=True)
+        capacity = facts.simplify(size if bound is None else make.maximum(make.minimum(bound, size), 0))
     # A guarded read may reach outside the tensor, and the bounds mean nothing where an inner loop is empty.
     start = facts.simplify(make.maximum(low, 0))
     extent = make.minimum(make.sub(make.minimum(make.add(high, 1), size), start), capacity)

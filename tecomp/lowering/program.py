@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tecomp.errors import ScheduleError
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import ONE, ZERO, Call, Const, Expr, Load, Read, Var
-from tecomp.ir.graph import Callback, Compute, Placeholder, Scan, ScatterAdd, Tensor, tensors_read
+from tecomp.ir.graph import Callback, Placeholder, Scan, ScatterAdd, Tensor, tensors_read
 from tecomp.ir.loops import (
     Allocate,
     Block,
@@ -26,7 +26,7 @@ from tecomp.ir.loops import (
 )
 from tecomp.ir.traverse import rewrite, substitute_all
 from tecomp.lowering.nest import Cells, Nest, bind, in_vectors
-from tecomp.lowering.placement import offset, place
+from tecomp.lowering.placement import Placer, offset
 from tecomp.lowering.reduction import reduction_loops
 from tecomp.schedule.domain import Root
 from tecomp.schedule.formula import Formula, Inliner
@@ -66,7 +66,10 @@ class _Builder:
         self.position = {stage: at for at, stage in enumerate(self.order)}
         self.inliner = Inliner(schedule)
         self.formulas: dict[Stage, Formula] = {}
-        self.loops_at: defaultdict[Place | None, set[Var]] = defaultdict(set)  # None: the steps of a scan
+        # The loops at each place, with their nests. None is the place of a scan's cell.
+        self.hosts: defaultdict[Place | None, dict[Var, list[Nest]]] = defaultdict(dict)
+        self.guests: dict[Buffer, Nest] = {}
+        self.places = {stage.place for stage in self.order}
 
     def build(self) -> Lowered:
         whole = {*self.buffers, *[t for stage in self.order if isinstance(stage.op, Callback) for t in stage.inputs]}
@@ -94,25 +97,25 @@ class _Builder:
             return self._scatter(stage, buffers[0])
         if isinstance(op, Scan):
             return self._scan(stage, op, buffers)
-        return self._compute(stage, _whole(stage), buffers)
+        return self._compute(self._nest(stage, _whole(stage)), buffers)
 
     def _nest(self, stage: Stage, region: Sequence[Root]) -> Nest:
         if stage not in self.formulas:
             self.formulas[stage] = self.inliner.formula(stage)
         nest = Nest(self.schedule, stage, self.formulas[stage], region, self.vector_bytes)
         for axis, leaf in nest.standing_for.items():
-            self.loops_at[Place(stage, axis)].add(nest.var[leaf])
+            if Place(stage, axis) in self.places:
+                self.hosts[Place(stage, axis)][nest.var[leaf]] = [nest]
+                nest.hosting.add(leaf)
         return nest
 
     def _around(self, nest: Nest, body: Block) -> Block:
         exists = make.all_of([nest.stage.needed, *[make.lt(0, size) for size in dict.fromkeys(nest.stage.shape)]])
         return guarded(exists, (*nest.lets, *body))
 
-    def _compute(self, stage: Stage, region: Sequence[Root], buffers: Sequence[Buffer], local: bool = False) -> Block:
+    def _compute(self, nest: Nest, buffers: Sequence[Buffer], local: bool = False) -> Block:
         """A `local` buffer holds the region alone."""
-        assert isinstance(stage.op, Compute)
-        nest = self._nest(stage, region)
-        values = nest.domain.values
+        values, region = nest.domain.values, nest.domain.roots[: len(nest.stage.axes)]
         output = Cells(tuple(buffers), tuple([offset(values[r.var], r) if local else values[r.var] for r in region]))
         if nest.formula.reduction:
             return self._around(nest, reduction_loops(nest, output))
@@ -135,14 +138,16 @@ class _Builder:
     def _scan(self, stage: Stage, op: Scan, buffers: Sequence[Buffer]) -> Block:
         self.buffers |= dict(zip(op.states, buffers, strict=True))
         step, first = Var("step", nonnegative=True), op.inits[0].shape[0]
-        self.loops_at[None].add(step)
+        nests = self.hosts[None][step] = []
         inits: list[Stmt] = []
         updates: list[Stmt] = []
         for part in stage.parts:
             region, buffer = _whole(part), self.buffers[part.outputs[0]]
             if part.stepped:
                 region[0] = Root(part.axes[0], step, ONE, ONE)
-            (updates if part.stepped else inits).extend(self._compute(part, region, [buffer]))
+            nest = self._nest(part, region)
+            nests += [nest] * part.stepped
+            (updates if part.stepped else inits).extend(self._compute(nest, [buffer]))
         return (*inits, For(step, make.sub(buffers[0].shape[0], first), tuple(updates), start=first))
 
     def _with_guests(self, block: Block) -> tuple[Block, list[Stage]]:
@@ -159,13 +164,14 @@ class _Builder:
             return block
 
         def build(stage: Stage, region: Sequence[Root], buffers: Sequence[Buffer]) -> Block:
-            return notice(self._compute(stage, region, buffers, local=True))
+            nest = self.guests[buffers[0]] = self._nest(stage, region)
+            return notice(self._compute(nest, buffers, local=True))
 
         notice(block)
         guests = []
         while waiting:
             guests.append(guest := self.order[-heapq.heappop(waiting)])
-            block = place(guest, self.loops_at[guest.place], block, self.schedule.facts, build)
+            block = Placer(guest, self.hosts[guest.place], self.guests, build).visit(block, self.schedule.facts)
         return block, guests
 
     def _load(self, node: Expr) -> Expr:

@@ -8,7 +8,7 @@ from tecomp.arith.facts import Facts
 from tecomp.arith.formulas import FormulaSimplifier
 from tecomp.arith.polynomial import Poly
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import FALSE, ONE, TRUE, Call, Const, Expr, Var
+from tecomp.ir.expr import FALSE, ONE, TRUE, ZERO, Call, Const, Expr, Var
 from tecomp.ir.loops import Block, For, If, Let, Stmt, Store, guarded, with_expressions
 from tecomp.ir.traverse import substitute
 
@@ -18,10 +18,13 @@ def facts_inside(facts: Facts, loop: For) -> Facts:
 
 
 def facts_after(facts: Facts, let: Let) -> Facts:
-    """Only constant clamps are kept: proofs that follow a block size to its definition take long, and seldom end."""
+    """Only its range is kept: proofs that follow a block's size or number to its definition are long, and seldom end."""
     match let.value:
         case Call("max", (Call("min", (_, Const() as most)), Const() as least)) if let.var.dtype == dtypes.INDEX:
             return facts.with_range(let.var, Poly.of(least), Poly.of(max(most.value, least.value)))
+        case Call("floordiv" | "floormod") if let.var.nonnegative and not let.value.free.isdisjoint(facts.ranges):
+            if (high := facts.bound(let.value, let.value.free & facts.ranges.keys(), upper=True)) is not None:
+                return facts.with_range(let.var, ZERO, high)
     return facts
 
 

@@ -133,6 +133,7 @@ class Tile:
             and loop.extent is not Const(self.nest.bound(loop.leaf))
             and loop.extent.free.isdisjoint(inner)
             and self.nest.bound(loop.leaf) > 1
+            and self.nest.hosting.isdisjoint(self.nest.leaves[self.nest.leaves.index(loop.leaf) :])
             and not any(self.nest.var[panel.at] in inner for panel in self.panels)
         )
 

@@ -76,10 +76,10 @@ class Loop(NamedTuple):
 
 
 class Domain:
-    """Turns relations into extents and values. `name` may put a variable in place of a block's size."""
+    """Turns relations into extents and values. `name` may put a variable in place of a long extent."""
 
     def __init__(
-        self, roots: Sequence[Root], facts: Facts, name: Callable[[Var, Expr], Expr] = lambda axis, size: size
+        self, roots: Sequence[Root], facts: Facts, name: Callable[[Var, Expr], Expr] = lambda axis, extent: extent
     ) -> None:
         self.roots, self._simplify, self._name = roots, facts.simplify, name
         self.extent = {root.var: root.extent for root in roots}
@@ -100,10 +100,13 @@ class Domain:
         factor, most, least = self._factor(relation, extent, capacity)
         self._factors[parent] = self.extent[inner] = factor
         self.capacity[inner] = most
-        if isinstance(relation, Parts):
+        if isinstance(factor, Const) and isinstance(capacity, Const) and capacity.value <= factor.value:
+            self.extent[outer] = self.capacity[outer] = ONE
+        elif isinstance(relation, Parts):
             self.extent[outer] = self.capacity[outer] = Const(relation.parts)
         else:
-            self.extent[outer] = self._count(extent, factor)
+            count = self._count(extent, factor)
+            self.extent[outer] = self._name(outer, count) if isinstance(relation, Blocks) and count.args else count
             self.capacity[outer] = None if capacity is None else self._count(capacity, Const(least))
 
     def _factor(
@@ -121,6 +124,8 @@ class Domain:
         multiple = relation.multiple
         units = relation.most // multiple if known is None else min(relation.most, known + multiple - 1) // multiple
         units, least = max(units, 1), max(relation.least // multiple, 1)
+        if known is not None and known <= units * multiple and relation.among is None:
+            return Const(units * multiple), Const(units * multiple), multiple
         whole = self._count(extent, Const(multiple))
         count = make.maximum(self._count(whole, Const(units)), 1)
         if relation.among is not None:
@@ -137,11 +142,17 @@ class Domain:
         """How many steps of `factor` cover `extent`."""
         return self._simplify(make.ceildiv(extent, factor))
 
-    def finish(self, loop_vars: dict[Var, Var]) -> None:
-        """Work out `values`, each root in terms of the leaves' `loop_vars`, once every relation is applied."""
+    def finish(self, loop_vars: dict[Var, Var], outermost: Var | None = None) -> None:
+        """Work out `values`, each root in terms of the leaves' `loop_vars`, once every relation is applied.
+
+        If the `outermost` leaf fuses loops over blocks, each gets a variable, defined by `parts` at the top of its
+        body: their divisions cannot cancel, and would be repeated in every subscript.
+        """
         self.loop_vars = loop_vars
         offsets: dict[Var, Expr] = dict(loop_vars)
         guarded = []
+        self.parts: dict[Var, Expr] = {}
+        named = self._block_loops(outermost) if outermost else []
         for relation in reversed(self._relations):
             if isinstance(relation, Fuse):
                 outer, inner, fused = relation
@@ -151,20 +162,73 @@ class Domain:
                     offsets[outer] = make.floordiv(offsets[fused], self.extent[inner])
                     single = self.extent[inner] is ONE
                     offsets[inner] = ZERO if single else make.floormod(offsets[fused], self.extent[inner])
+                for axis in (outer, inner):
+                    if axis in named and offsets[axis].args:
+                        self.parts[var := Var(axis.name, nonnegative=True)] = offsets[axis]
+                        offsets[axis] = var
                 continue
             parent, outer, inner = relation[:3]
             factor = self._factors[parent]
             offsets[parent] = make.add(make.mul(offsets[outer], factor), offsets[inner])
             if Poly.of(self.extent[outer]) * factor != Poly.of(self.extent[parent]):
-                guarded.append(parent)
+                guarded.append((parent, None if isinstance(relation, Parts) else outer))
+        self._offsets = offsets
         self.values: dict[Var, Expr] = {}
         for root in self.roots:
             self.values[root.var] = self.at(make.add(root.start, offsets[root.var]))
-        self._guards = [(Poly.of(self.at(offsets[axis])), self.at(self.extent[axis])) for axis in guarded]
+        self._guards = [(Poly.of(self.at(offsets[axis])), self.at(self.extent[axis]), outer) for axis, outer in guarded]
+
+    def _block_loops(self, leaf: Var) -> list[Var]:
+        """The axes fused into `leaf`, if one counts blocks and every one has an exact extent, and so needs no guard."""
+        parts = [leaf]
+        for relation in reversed(self._relations):
+            if isinstance(relation, Fuse) and relation.fused in parts:
+                parts.remove(relation.fused)
+                parts += (relation.outer, relation.inner)
+        splits = [relation for relation in self._relations if not isinstance(relation, Fuse)]
+        blocks = any(isinstance(split, Blocks) and split.outer in parts for split in splits)
+        whole = {*[root.var for root in self.roots], *[x.outer for x in splits if not isinstance(x, Parts)]}
+        nested = {split.inner for split in splits} | {split.outer for split in splits}
+        exact = all(split.parent not in nested for split in splits if split.outer in parts)
+        return parts if blocks and exact and whole.issuperset(parts) else []
 
     def at(self, value: Expr) -> Expr:
         """An expression of root axes, in loop variables."""
         return substitute(value, self.values)
+
+    def spans(self, fixed: Collection[Var]) -> dict[Var, tuple[Expr, Expr]]:
+        """The first and the last value of each root, while the loop variables `fixed` stand still."""
+        spans: dict[Var, tuple[Expr, Expr] | None] = {}  # None: the whole axis
+
+        def ends(axis: Var) -> tuple[Expr, Expr]:
+            return spans[axis] or (ZERO, make.sub(self.extent[axis], 1))
+
+        def is_point(*axes: Var) -> bool:
+            return all(spans[axis] == (self._offsets[axis],) * 2 for axis in axes)
+
+        for leaf, var in self.loop_vars.items():
+            spans[leaf] = (var, var) if var in fixed else None
+        for relation in reversed(self._relations):
+            if isinstance(relation, Fuse):
+                outer, inner, fused = relation
+                spans[outer] = spans[inner] = None
+                if is_point(fused):
+                    spans |= {axis: (self._offsets[axis], self._offsets[axis]) for axis in (outer, inner)}
+                elif span := spans[fused]:
+                    width = make.maximum(self.extent[inner], 1)
+                    spans[outer] = make.floordiv(span[0], width), make.floordiv(span[1], width)
+                continue
+            parent, outer, inner = relation[:3]
+            low, high = [
+                make.add(make.mul(a, self._factors[parent]), b) for a, b in zip(ends(outer), ends(inner), strict=True)
+            ]
+            if is_point(outer, inner):
+                spans[parent] = self._offsets[parent], self._offsets[parent]
+            elif spans[outer] or spans[inner]:
+                spans[parent] = low, make.minimum(high, make.sub(self.extent[parent], 1))
+            else:
+                spans[parent] = None
+        return {x.var: (make.add(x.start, ends(x.var)[0]), make.add(x.start, ends(x.var)[1])) for x in self.roots}
 
     def loops(self, order: Sequence[Var], outside: Collection[Var] = ()) -> list[Loop]:
         """The loops over the leaves `order`, placed inside those over `outside`."""
@@ -174,15 +238,16 @@ class Domain:
             var = self.loop_vars[leaf]
             pending.discard(var)
             extent, conditions = self.at(self.extent[leaf]), []
-            for offset, limit in self._guards:
+            for offset, limit, outer in self._guards:
                 if var not in offset.free:
                     continue
                 # No term is negative, so leaving out those of later loops gives the least that the offset can be.
                 least = Poly({k: c for k, c in offset.terms.items() if all(a.free.isdisjoint(pending) for a in k)})
                 if var in least.free and (linear := least.linear_in(var)):
                     step, rest = linear
-                    steps = self._count((-rest + limit).to_expr(), step.to_expr())
-                    extent = extent if steps is extent else make.minimum(steps, extent)
+                    if rest.terms or leaf is not outer:  # else its own extent says the same
+                        steps = self._count((-rest + limit).to_expr(), step.to_expr())
+                        extent = make.minimum(steps, extent)
                 elif offset.free.isdisjoint(pending):
                     conditions.append(make.lt(offset.to_expr(), limit))
             result.append(Loop(leaf, extent, tuple(conditions)))
