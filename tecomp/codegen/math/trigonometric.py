@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tecomp.codegen.math import coefficients as fitted
-from tecomp.codegen.math.floats import nearest_whole, odd_polynomial, polynomial, subtract_multiple
+from tecomp.codegen.math.floats import exact_sum, nearest_whole, odd_polynomial, polynomial, subtract_multiple
 from tecomp.ir.terms import Term, call, fma, where
 
 # Larger angles need more of pi than the pieces hold, and go to libm.
@@ -20,7 +20,10 @@ def _reduce(size: Term, fused: bool) -> tuple[Term, Term]:
         return subtract_multiple(size, n, fitted.HALF_PI), quadrant
     wide = size.astype("float64")
     n, quadrant = nearest_whole(wide, 2 / math.pi)
-    return subtract_multiple(wide, n, fitted.HALF_PI_SHORT).astype(size.dtype), quadrant.astype(size.format.unsigned)
+    first, second, third, fourth = [n * -piece for piece in fitted.HALF_PI_SHORT[wide.dtype]]
+    head = exact_sum(wide + first, second)  # rounding after each piece would leave tan no margin
+    r = head.high + (head.low + third + fourth)
+    return r.astype(size.dtype), quadrant.astype(size.format.unsigned)
 
 
 def circular(op: str, x: Term, fused: bool) -> Term:
