@@ -14,7 +14,8 @@ from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
-from tecomp.driver.jit_symbols import PLURAL, ArrayKind, Symbols
+from tecomp.driver.jit_routes import Attempts, Route, flatten_call
+from tecomp.driver.jit_symbols import FIXED_TYPES, PLURAL, ArrayKind, Symbols, fixed_kind
 from tecomp.driver.jit_trace import Trace
 from tecomp.driver.jit_trees import flatten, leaf_paths, map_leaves, unflatten
 from tecomp.errors import ArgumentError, DefinitionError, public
@@ -23,7 +24,6 @@ from tecomp.lang.tensor import Tensor
 from tecomp.ops.operands import as_tensor, is_array, view_array
 from tecomp.runtime.cache import keep_in_memory
 
-_WARM_TRACES = 8  # tried in turn by a call: more spare rarer signatures the slow path, and delay every miss
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 
 
@@ -44,17 +44,20 @@ class JitFunction:
                     f"static names {name!r}, which is not a parameter of {self._name}{self._signature}"
                 )
         self._traces: dict[Hashable, Trace] = {}
-        # For calls whose arguments are all arrays and numbers, by their types: native entries, the latest first.
-        self._warm: dict[tuple[type, ...], tuple[Callable[..., Any], ...]] = {}
+        self._direct: dict[tuple[type, ...], Attempts] = {}  # by the types of positional arrays and numbers
+        self._routes: dict[Hashable, Route] = {}  # for other calls, by their structure and the types of their leaves
         self._locks: dict[int, threading.RLock] = {}  # by process, since `fork` may copy one that is held
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not kwargs:
-            for attempt in self._warm.get(tuple(map(type, args)), ()):
+            for attempt in self._direct.get(tuple(map(type, args)), ()):
                 result = attempt(*args)
                 if result is not NotImplemented:
                     return result
-        return self._dispatch(args, kwargs)
+        leaves, structure = flatten_call(args, kwargs)
+        route = self._routes.get((structure, *map(type, leaves)))
+        result = NotImplemented if route is None else route.attempt(leaves)
+        return self._dispatch(args, kwargs) if result is NotImplemented else result
 
     @public
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -70,16 +73,15 @@ class JitFunction:
         key = tuple([(name, structure, kinds[name]) for name, (_, structure) in trees.items()])
         trace = self._traces.get(key) or self._trace(key, arguments, kinds)
         result = trace.run(values)
-        if not kwargs and len(values) == len(args) and not any(isinstance(x, tuple | list | dict) for x in args):
-            self._keep_warm(tuple(map(type, args)), trace.attempt)
+        self._keep_warm(args, kwargs, trace)
         return result
 
     def _kinds(self, name: str, leaves: Sequence[Any], values: list[Any]) -> tuple[Hashable, ...]:
         """What a trace may assume of each leaf of an argument. Those that it takes at run time join `values`."""
         kinds: list[Hashable] = []
         for leaf in leaves:
-            if name in self.static or isinstance(leaf, str | bool | None):
-                kinds.append(_constant_kind(leaf, name))
+            if name in self.static or isinstance(leaf, FIXED_TYPES):
+                kinds.append(fixed_kind(leaf))
             elif is_array(leaf) or isinstance(leaf, np.generic):
                 array = np.asarray(leaf) if isinstance(leaf, np.generic) else view_array(leaf)
                 dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
@@ -117,9 +119,16 @@ class JitFunction:
         bound.arguments.update({name: x if name in self.static else symbolic(name) for name, x in arguments.items()})
         return self.function(*bound.args, **bound.kwargs)
 
-    def _keep_warm(self, key: tuple[type, ...], attempt: Callable[..., Any]) -> None:
-        others = [known for known in self._warm.get(key, ()) if known is not attempt]
-        self._warm[key] = (attempt, *others[: _WARM_TRACES - 1])
+    def _keep_warm(self, args: tuple[Any, ...], kwargs: dict[str, Any], trace: Trace) -> None:
+        """Let later calls of the same form try this trace's native entry first."""
+        leaves, structure = flatten_call(args, kwargs)
+        form = (structure, *map(type, leaves))
+        if form not in self._routes:
+            self._routes[form] = Route(self._signature, self.static, args, kwargs)
+        route = self._routes[form]
+        attempts = route.remember(leaves, trace.attempt)
+        if route.is_direct:
+            self._direct[tuple(map(type, args))] = attempts
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -171,15 +180,6 @@ def _unpickled(function: Callable[..., Any], static: tuple[str, ...]) -> JitFunc
 
 def _joined(leaf: Any) -> Any:
     return as_tensor(leaf) if is_array(leaf) else leaf
-
-
-def _constant_kind(value: Any, name: str) -> tuple[type, Hashable]:
-    """Python takes 1, 1.0 and True for equal, and 0.0 and -0.0, but a formula does not."""
-    try:
-        hash(value)
-    except TypeError:
-        raise ArgumentError(f"the static argument {name} must be hashable, but holds {describe(value)}") from None
-    return type(value), repr(value) if isinstance(value, float | complex | np.inexact) else value
 
 
 @overload

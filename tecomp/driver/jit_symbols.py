@@ -11,11 +11,12 @@ from tecomp.errors import ArgumentError
 from tecomp.ir import dtypes, graph, make
 from tecomp.ir.expr import Var
 from tecomp.lang import te
-from tecomp.lang.expr import Expr, wrap
+from tecomp.lang.expr import Expr, describe, wrap
 from tecomp.lang.tensor import Tensor
 from tecomp.ops.sizes import NUMBER_ARGUMENTS, PLURAL_SIZES
 
 PLURAL = 2  # stands for every size but 0 and 1
+FIXED_TYPES = (str, bool, type(None))  # no symbol stands for these, so their values are part of a signature
 
 
 class ArrayKind(NamedTuple):
@@ -23,6 +24,15 @@ class ArrayKind(NamedTuple):
 
     dtype: np.dtype[Any]
     sizes: tuple[int, ...]
+
+
+def fixed_kind(value: Any) -> tuple[type, Hashable]:
+    """A value as part of a signature. Python takes 1, 1.0 and True for equal, and 0.0 and -0.0; formulas do not."""
+    try:
+        hash(value)
+    except TypeError:
+        raise ArgumentError(f"a static argument must be hashable, unlike {describe(value)}") from None
+    return type(value), repr(value) if isinstance(value, float | complex | np.inexact) else value
 
 
 class Symbols:

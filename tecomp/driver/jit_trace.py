@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tecomp.driver.build import build
-from tecomp.driver.jit_symbols import Symbols
+from tecomp.driver.jit_symbols import FIXED_TYPES, Symbols
 from tecomp.driver.jit_trees import flatten, leaf_paths, unflatten
 from tecomp.errors import DefinitionError
 from tecomp.ir import graph
@@ -24,7 +24,7 @@ class Trace:
 
     def __init__(self, name: str, symbols: Symbols, result: Any) -> None:
         leaves, self._structure = flatten(result)
-        self._constants = {place: leaf for place, leaf in enumerate(leaves) if isinstance(leaf, str | bool | None)}
+        self._constants = {place: leaf for place, leaf in enumerate(leaves) if isinstance(leaf, FIXED_TYPES)}
         paths = leaf_paths(self._structure, "result")
         tensors = [
             _output(leaf, name, paths[place]) for place, leaf in enumerate(leaves) if place not in self._constants

@@ -17,7 +17,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 
 
 def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
-    if isinstance(tree, tuple | list):
+    if isinstance(tree, (tuple, list)):
         return type(tree), None, tuple([_take_apart(child, leaves) for child in tree])
     if isinstance(tree, dict):
         return type(tree), tuple(tree), tuple([_take_apart(child, leaves) for child in tree.values()])

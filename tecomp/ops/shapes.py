@@ -26,6 +26,11 @@ from tecomp.ops.sizes import (
 
 
 def copy(a: Any) -> Tensor:
+    """The same elements as a stage of their own, which can be a kernel's output.
+
+    >>> te.placeholder((2, 3)).copy().shape
+    (2, 3)
+    """
     x = as_tensor(a)
     return stage("copy", x.shape, lambda *i: x(*i))
 

@@ -60,6 +60,27 @@ def test_a_warm_call_skips_the_slow_path(monkeypatch):
         assert_same(g(X, y)["sum"], X + y)
 
 
+def test_warm_calls_with_keywords_containers_and_fixed_values_skip_the_slow_path(monkeypatch):
+    def plain(x, axis, shift, more=(), name="sum"):
+        return getattr(sum(more, x - shift["by"]), name)(axis)
+
+    f = tecomp.jit(plain, static="axis")
+    calls = [
+        lambda f, x: f(x, 0, {"by": 1.5}),
+        lambda f, x: f(x, 1, {"by": 1.5}),
+        lambda f, x: f(x, 1, {"by": np.float64(1.5)}),
+        lambda f, x: f(x, 1, {"by": 2j}),
+        lambda f, x: f(shift={"by": x[:1]}, more=[X, 2], x=x, axis=(0,)),
+        lambda f, x: f(x, name="max", axis=0, shift={"by": X}),
+        lambda f, x: f(x, name="min", axis=0, shift={"by": X}),
+    ]
+    for call in calls:
+        call(f, X)
+    monkeypatch.setattr(f, "_dispatch", None)
+    for call in calls:
+        assert_same(call(f, X * 3), call(plain, X * 3))
+
+
 def test_numbers_are_weak_run_time_values_however_they_are_passed():
     f, traces = counting(lambda x, scale, count=3: x[:count] * scale)
     assert_same(f(X, 0.5, 2), X[:2] * 0.5)
