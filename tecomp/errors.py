@@ -126,7 +126,14 @@ def user_location() -> Location | None:
         if frame.f_back is None:
             return None
         frame = frame.f_back
-    return Location(frame.f_code.co_filename, frame.f_lineno)
+    return Location(_cell_name(frame.f_code.co_filename), frame.f_lineno)
+
+
+def _cell_name(file: str) -> str:
+    """`In[3]` for the temporary file of a notebook's cell; any other file itself."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    found = getattr(getattr(shell, "compile", None), "format_code_name", lambda file: None)(file)
+    return str(found[1]) if found else file
 
 
 def _user_frames(traceback: TracebackType | None) -> TracebackType | None:

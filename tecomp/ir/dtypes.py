@@ -107,4 +107,6 @@ def represent(value: Any, dtype: str) -> bool | int | float | complex:
     if math.isnan(single):
         return math.nan
     bits = int(single.view(np.uint32))
+    if math.isfinite(single) and float(single) != value and bits % 2 == 0:  # rounding to odd keeps a tie from arising
+        bits += 1 if abs(value) > abs(float(single)) else -1
     return float(np.uint32((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32))

@@ -18,7 +18,7 @@ def facts_inside(facts: Facts, loop: For) -> Facts:
 
 
 def facts_after(facts: Facts, let: Let) -> Facts:
-    """Only its range is kept: proofs that follow a block's size or number to its definition are long, and seldom end."""
+    """Only its range is kept: proofs that follow a block's size to its definition are long, and seldom succeed."""
     match let.value:
         case Call("max", (Call("min", (_, Const() as most)), Const() as least)) if let.var.dtype == dtypes.INDEX:
             return facts.with_range(let.var, Poly.of(least), Poly.of(max(most.value, least.value)))
