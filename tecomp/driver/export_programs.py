@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import itertools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tecomp.auto.sizes import Decide
 from tecomp.contract import Contract
 from tecomp.driver.plan import Plan, plan
 from tecomp.ir import make
@@ -33,9 +36,16 @@ def library_programs(definition: Definition, contract: Contract, target: Target)
     variants: list[Program] = []
 
     def add(layouts: Sequence[Layout], limit: int) -> Expr:
-        classes = _SizeClasses(definition, contract, target, dict(zip(tensors, layouts, strict=True)), limit)
-        number = classes.explore(len(variants))
-        variants.extend([frame.fitted(each.program, each.strides) for each in classes.plans])
+        """Plan the variants for these layouts. Gives the number of the one for a call's sizes."""
+
+        def planner(decide: Decide) -> Plan:
+            by_tensor = dict(zip(tensors, layouts, strict=True))
+            return plan(contract, definition.script, definition.auto, target, by_tensor, decide, definition.name)
+
+        number: Expr = Const(len(variants))
+        for result, condition in _size_classes(planner, limit):
+            number = make.select(condition, len(variants), number)
+            variants.append(frame.fitted(result.program, result.strides))
         return number
 
     # In the order of `enum layout` in export_support.c.
@@ -60,32 +70,23 @@ def library_programs(definition: Definition, contract: Contract, target: Target)
     return Programs(frame, binding.given, frame.notes, frame.scalar_program("bind", body), tuple(variants))
 
 
-class _SizeClasses:
-    """Walks the tree of the scheduler's questions. Every plan is right at every size, so any branch may be left out."""
+def _size_classes(planner: Callable[[Decide], Plan], limit: int) -> list[tuple[Plan, Expr]]:
+    """Plans, each with the condition under which it is better than those before it.
 
-    def __init__(
-        self, definition: Definition, contract: Contract, target: Target, layouts: dict[Tensor, Layout], limit: int
-    ) -> None:
-        self._definition, self._contract, self._target, self._layouts = definition, contract, target, layouts
-        self._limit = limit
-        self.plans: list[Plan] = []
-
-    def explore(self, first: int, forced: Sequence[bool] = ()) -> Expr:
-        """Plan the classes whose answers begin with `forced`. Gives the number of a call's plan, from `first` up."""
+    The first takes the default answer to each of the scheduler's questions, and the others follow by how many
+    answers they change. Every plan is right at every size, so those past `limit` are not missed.
+    """
+    classes: list[tuple[Plan, Expr]] = []
+    pending: list[list[tuple[Expr, bool]]] = [[]]
+    for forced in itertools.islice(pending, limit):
         asked: list[tuple[Expr, bool]] = []
+        result = planner(functools.partial(_answer, forced, asked))
+        classes.append((result, make.all_of([each if holds else make.negate(each) for each, holds in forced])))
+        for depth in range(len(forced), len(asked)):
+            pending.append([*asked[:depth], (asked[depth][0], not asked[depth][1])])
+    return classes
 
-        def decide(condition: Expr, default: bool) -> bool:
-            asked.append((condition, forced[len(asked)] if len(asked) < len(forced) else default))
-            return asked[-1][1]
 
-        script, auto, name = self._definition.script, self._definition.auto, self._definition.name
-        number: Expr = Const(first + len(self.plans))
-        self.plans.append(plan(self._contract, script, auto, self._target, self._layouts, decide, name))
-        others = []
-        for depth, (condition, answer) in list(enumerate(asked))[len(forced) :]:
-            if len(self.plans) < self._limit:
-                path = [*[reply for _, reply in asked[:depth]], not answer]
-                others.append((make.negate(condition) if answer else condition, self.explore(first, path)))
-        for departs, other in reversed(others):
-            number = make.select(departs, other, number)
-        return number
+def _answer(forced: Sequence[tuple[Expr, bool]], asked: list[tuple[Expr, bool]], question: Expr, default: bool) -> bool:
+    asked.append((question, forced[len(asked)][1] if len(asked) < len(forced) else default))
+    return asked[-1][1]

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import re
 import shutil
 
 import numpy as np
@@ -10,9 +11,13 @@ import pytest
 
 import tecomp
 from tecomp import target, te
-from tecomp.driver import export_c
+from tecomp.arith.evaluate import evaluate
+from tecomp.driver import export_c, export_programs
+from tecomp.ir import make
+from tecomp.ir.expr import Var
 from tests.storage import samples
 from tests.support.guard import LAYOUTS, guarded, guarded_empty, is_blank
+from tests.support.pages import ROOT
 from tests.support.processes import run
 
 OK, SHAPE_ERROR, ARGUMENT_ERROR, BOUNDS_ERROR, LIBRARY_ERROR, OUT_OF_MEMORY = range(6)
@@ -90,6 +95,23 @@ def test_a_program_gets_the_right_result_and_the_right_error(compiler, library):
     assert run(program, env={}) == f"{SHAPE_ERROR} 0\n{OK} 4 5 10 11\n"
 
 
+def test_the_manuals_c_code_matches_the_header_and_runs(library):
+    declarations, program = re.findall(r"```c\n(.*?)```", (ROOT / "docs" / "deployment.md").read_text(), re.DOTALL)
+    header = library.with_suffix(".h").read_text()
+    assert all(line in header for line in declarations.splitlines())
+    run(compile_program(library.parent, program, "matmul"))
+
+
+@needs("strip")
+def test_a_stripped_library_serves_c_but_not_load_module(library, tmp_path):
+    run("strip", "-o", tmp_path / "f.so", library)
+    a, c = samples.random(3, 3), np.empty((3, 3), "float32")
+    assert entry(tmp_path / "f.so", "matmul")(a, a, c) == OK
+    samples.close(c, a @ a)
+    with pytest.raises(tecomp.LibraryError, match="stripped"):
+        tecomp.load_module(tmp_path / "f.so")
+
+
 @needs("readelf")
 def test_it_needs_only_the_c_library_and_exports_only_its_interface(library):
     needed = [line.split("[")[1] for line in run("readelf", "-d", library).splitlines() if "NEEDED" in line]
@@ -144,6 +166,23 @@ def test_every_size_class_and_layout_is_right_and_stays_inside_its_arrays(layout
             c = guarded_empty((m, n), "float32", end, layout)
             assert matmul(a, b, c) == OK
             np.testing.assert_allclose(c, a @ b, atol=1e-3)
+
+
+def test_a_call_gets_the_size_class_that_the_scheduler_would_choose():
+    n = Var("n")
+
+    def planner(decide):
+        if decide(make.lt(n, 100), False):
+            return "tiny" if decide(make.lt(n, 10), False) else "small"
+        return "huge" if decide(make.lt(1000, n), True) else "large"
+
+    def chosen(limit):
+        classes = export_programs._size_classes(planner, limit)
+        return [[plan for plan, fits in classes if evaluate(fits, {n: size})][-1] for size in (5, 50, 500, 5000)]
+
+    assert chosen(8) == ["tiny", "small", "large", "huge"]
+    assert chosen(3) == ["small", "small", "large", "huge"]
+    assert chosen(1) == ["huge"] * 4
 
 
 def test_a_broadcast_input_and_an_input_that_is_the_output(matmul):
@@ -307,7 +346,7 @@ int main(void) {
 @needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="cross-compiles from x86-64")
 def test_cross_compiled_neon_code_runs_under_qemu(tmp_path):
-    kernels = [make(target=AARCH64) for make in (samples.matmul, samples.softmax, samples.strided_slice)]
+    kernels = [sample(target=AARCH64) for sample in (samples.matmul, samples.softmax, samples.strided_slice)]
     assert "fmla\tv" in kernels[0].get_source("asm")
     for kernel in kernels:
         kernel.export_library(tmp_path / f"lib{kernel.entry_name}.so")
