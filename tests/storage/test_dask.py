@@ -23,6 +23,7 @@ def client(tmp_path_factory):
         env={"TECOMP_CACHE": "0", "TECOMP_NUM_THREADS": ""},
     )
     with cluster, Client(cluster) as client:
+        client.wait_for_workers(2)
         yield client
 
 
