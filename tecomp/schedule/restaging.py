@@ -158,7 +158,9 @@ class _Lifter:
         self.made: list[Stage] = []
         self._tensors: dict[Reduce, Sequence[Tensor]] = {}
         main = stage.reduction
-        varying = [axis for axis, size in zip(stage.axes, stage.shape, strict=True) if size is not ONE]
+        # A scan's cell runs at every step, so lifting cannot spare a reduction the step axis.
+        spans = list(zip(stage.axes, stage.shape, strict=True))[stage.stepped :]
+        varying = [axis for axis, size in spans if size is not ONE]
         self.kept = main if main and main.free.issuperset(varying) else None
 
     def lift(self, roots: Sequence[Expr], sizes: dict[Var, Expr], guard: Expr) -> tuple[Expr, ...]:
