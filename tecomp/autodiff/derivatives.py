@@ -94,7 +94,7 @@ _PARTIALS: dict[str, tuple[float | Callable[..., Expr], ...]] = {
     "neg": (-1,),
     "rounded": (1,),
     "mul": (lambda a, b, y: b, lambda a, b, y: a),
-    "div": (lambda a, b, y: div(1, b), lambda a, b, y: mul(y, div(-1, b))),
+    "div": (lambda a, b, y: div(1, b), lambda a, b, y: mul(mul(a, div(1, b)), div(-1, b))),
     "floormod": (1, lambda a, b, y: Call("neg", Call("floordiv", a, b))),
     "truncmod": (1, lambda a, b, y: Call("round", div(sub(y, a), b))),
     "power": (_power_by_base, _power_by_exponent),

@@ -139,8 +139,7 @@ class _Placement:
                 position.append(var)
                 continue
             step, phase = Var(var.name), Const(phases[var]) if var in phases else Var("phase")
-            steps = self._steps(make.sub(span.stop, phases.get(var, 0)), period)
-            axes.append((Range(step, ZERO, steps), make.floordiv(var, period)))
+            axes.append((Range(step, ZERO, self._steps(span.stop, period)), make.floordiv(var, period)))
             position.append(make.add(make.mul(step, period), phase))
             if isinstance(phase, Var):
                 remainders = Range(phase, ZERO, self.maker.facts.simplify(make.maximum(period, 0)))

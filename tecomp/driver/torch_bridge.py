@@ -31,6 +31,7 @@ class _Bridge:
     def __init__(self, function: Any) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._signature = function, inspect.signature(function)
+        self._pullback: _Bridge | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return to_torch, (self._function,)
@@ -51,10 +52,11 @@ class _Bridge:
         bound.arguments.update({**arguments, **fixed})
         return self._function(*bound.args, **bound.kwargs)
 
-    @functools.cached_property
+    @property
     def pullback(self) -> _Bridge:
         """A bridge too, so that autograd can differentiate the backward pass."""
-        return _Bridge(JitFunction(self._gradients, ("fixed", "wanted")))
+        self._pullback = self._pullback or _Bridge(JitFunction(self._gradients, ("fixed", "wanted")))
+        return self._pullback
 
     def _gradients(self, arguments: Any, heads: Mapping[int, Any], fixed: Any, wanted: Sequence[int]) -> Any:
         """By the `wanted` leaves of the arguments, given the cotangents of some leaves of the result."""

@@ -52,6 +52,7 @@ class Op:
         self.rule: Callable[..., Any] | None = None
         self.is_builtin = False
         self._kernels: list[_Kernel] = []
+        self._traces: JitFunction | None = None  # made at the first call after each new kernel
         # By these, `grad` and `to_torch` take an op for a jit function.
         self.__name__, self.__signature__, self.static = self.name, signature.parameters(), tuple(signature.attrs)
 
@@ -59,7 +60,7 @@ class Op:
         return f"<op {self.signature}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_jitted"}
+        return vars(self) | {"_traces": None}
 
     def refuse_if_builtin(self) -> None:
         if self.is_builtin:
@@ -88,7 +89,7 @@ class Op:
         def register(function: Callable[..., Any]) -> Callable[..., Any]:
             kernel = _Kernel(listed, as_function(function, f"a kernel of {self.name}"))
             self._kernels = [kernel, *[other for other in self._kernels if other.types != listed]]
-            vars(self).pop("_jitted", None)
+            self._traces = None
             return function
 
         return register
@@ -121,7 +122,6 @@ class Op:
         """
         return Specialization.of(self, ranks, self.signature.complete(attrs))
 
-    @functools.cached_property
     def _jitted(self) -> JitFunction:
         def call(*args: Any, **kwargs: Any) -> Any:
             arguments = dict(self.__signature__.bind(*args, **kwargs).arguments)
@@ -133,8 +133,9 @@ class Op:
         return JitFunction(call, self.static)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        traces = self._traces = self._traces or self._jitted()
         try:
-            return self._jitted(*args, **kwargs)
+            return traces(*args, **kwargs)
         except ShapeError as error:
             raise self._in_numbers(error, args, kwargs) from None
 
