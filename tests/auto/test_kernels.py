@@ -71,7 +71,7 @@ def test_reshapes(dtype, target):
 
 def test_no_division_is_left_in_a_reshape():
     for kernel in (tecomp.build(formulas.flatten(te, "float32")), reshape("float32")):
-        assert not re.search(r"(//|%) *n\b", kernel.get_source("loops"))
+        assert not re.search(r"\b[su](div|rem)\b", kernel.get_source("ll"))
 
 
 @each_width
@@ -83,10 +83,15 @@ def test_a_slice_with_steps_given_at_the_call(dtype, target):
         check(kernel, [a], a[bi::si, bj::sj], bi, si, bj, sj)
 
 
-@each_width
-@pytest.mark.parametrize(
-    ("dtype", "transposed"), [*((dtype, "") for dtype in DTYPES), *(("float32", which) for which in ("A", "B", "AB"))]
-)
+# A contraction has many variants to compile, so only float32 matmul is tried at every width; the rest take turns.
+MATMULS = [
+    *(("float32", "", target) for target in WIDTHS),
+    *zip(DTYPES[1:], itertools.repeat(""), itertools.cycle(WIDTHS)),
+    *zip(itertools.repeat("float32"), ["A", "B", "AB"], itertools.cycle(WIDTHS)),
+]
+
+
+@pytest.mark.parametrize(("dtype", "transposed", "target"), MATMULS)
 def test_matmul(dtype, transposed, target):
     step_a, step_b = (-1 if name in transposed else 1 for name in "AB")
     A, B, r = te.placeholder((m, k)[::step_a], dtype), te.placeholder((k, n)[::step_b], dtype), te.reduce_axis((0, k))
@@ -154,8 +159,16 @@ def expected_of(kind, args, arrays):
     return with_numpy.prepare(Workload(kind, [], options=options), arrays)()
 
 
-@each_width
-@pytest.mark.parametrize("kind", KINDS)
+CONTRACTIONS = ("attention", "batched", "dense_relu", "convolution", "l1_distances", "min_plus")
+
+
+@pytest.mark.parametrize(
+    ("kind", "target"),
+    [
+        *itertools.product([kind for kind in KINDS if kind not in CONTRACTIONS], WIDTHS),
+        *zip(CONTRACTIONS, itertools.cycle(WIDTHS[::-1])),
+    ],
+)
 def test_each_kind_of_formula(kind, target):
     (shapes, tolerance), args = KINDS[kind], getattr(formulas, kind)(te, "float32")
     kernel, count = tecomp.build(args, target=target), shapes.__code__.co_argcount
