@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tecomp.errors import public
+from tecomp.errors import DefinitionError, public
 from tecomp.ir import dtypes
 from tecomp.lang import te
 from tecomp.lang.arithmetic import NUMPY_NAMES
-from tecomp.lang.expr import call
+from tecomp.lang.expr import call, is_indexed
 from tecomp.lang.promotion import promote, rank
 from tecomp.lang.tensor import Tensor
 from tecomp.ops.operands import as_integer, as_tensor, element, is_scalar, stage, strong
@@ -22,7 +22,7 @@ _NARROWEST_LOOPS = {"conjugate": "int8", "fabs": "float16", "rint": "float16"}
 def mapped(name: str, function: Callable[..., Any], *operands: Any) -> Tensor:
     """`function` of the operands' elements. Scalars reach it as they are, so weak ones stay weak."""
     needs = Needs(name)
-    items = [x if is_scalar(x) else as_tensor(x) for x in operands]
+    items = [x if is_scalar(x) and not is_indexed(x) else as_tensor(x) for x in operands]
     shape = needs.broadcast(*[x.shape for x in items if isinstance(x, Tensor)])
 
     def formula(*i: Any) -> Any:
@@ -126,6 +126,8 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     >>> ops.clip(te.placeholder((2, 3), "int8"), 0, None).dtype
     'int8'
     """
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise DefinitionError("clip: min and max are other names for a_min and a_max, so give each bound once")
     x, low, high = as_tensor(a), min if a_min is None else a_min, max if a_max is None else a_max
     if dtypes.is_integer(x.dtype):
         least, greatest = dtypes.integer_range(x.dtype)

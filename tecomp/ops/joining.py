@@ -160,8 +160,8 @@ def _pairs(value: Any, rank: int, what: str) -> list[list[Any]]:
 
 
 @public
-def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
-    """Add a border: "constant", "edge", "reflect" or "wrap".
+def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = None) -> Tensor:
+    """Add a border: "constant" (zeros, or `constant_values`), "edge", "reflect" or "wrap".
 
     >>> ops.pad(te.placeholder((2, 3)), ((0, 0), (1, 2)), mode="edge").shape
     (2, 6)
@@ -169,7 +169,8 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
     x, needs = as_tensor(array), Needs("pad")
     one_of(mode, ("constant", "edge", "reflect", "wrap"), "pad: mode")
     widths = [shape_argument(pair, "pad: a width") for pair in _pairs(pad_width, x.ndim, "pad_width")]
-    values = _pairs(constant_values, x.ndim, "constant_values")
+    needs.that(mode == "constant" or constant_values is None, f"mode {mode!r} takes no constant_values")
+    values = _pairs(0 if constant_values is None else constant_values, x.ndim, "constant_values")
     padded = [axis for axis, pair in enumerate(widths) if not all(same(width, 0) for width in pair)]
     for axis in padded:
         before, after = widths[axis]

@@ -13,7 +13,7 @@ from tecomp.errors import ArgumentError, DefinitionError, ShapeError, user_locat
 from tecomp.ir import dtypes, graph
 from tecomp.ir.expr import Const
 from tecomp.lang import te
-from tecomp.lang.expr import Expr, as_expr, index_node
+from tecomp.lang.expr import Expr, as_expr, index_node, is_indexed
 from tecomp.lang.expr import wrap as wrap_expr
 from tecomp.lang.tensor import Tensor, wrap
 from tecomp.ops.dlpack import from_dlpack
@@ -41,6 +41,8 @@ def as_tensor(value: Any) -> Tensor:
     """A scalar gives rank 0, in the dtype that `np.asarray` would choose; an array gives a hidden input."""
     if isinstance(value, Tensor):
         return value
+    if is_indexed(value):
+        raise DefinitionError(f"ops takes whole tensors, but `{value}` depends on an index; in a formula, use te")
     if is_scalar(value):
         return stage("scalar", (), lambda: strong(value))
     if isinstance(value, list | tuple):

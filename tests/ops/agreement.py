@@ -9,6 +9,7 @@ import warnings
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tecomp
@@ -23,6 +24,11 @@ FLOATS = ["float16", "float32", "float64"]
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "float64": 1e-12}
 
 sizes = st.sampled_from([3, 2, 1, 4, 0, 5])
+
+
+def for_all(*strategies, examples=40):
+    """Few examples, since each one is checked in three ways."""
+    return lambda test: settings(max_examples=examples)(given(*strategies)(test))
 
 
 def shapes(least=0, most=3):
@@ -86,8 +92,8 @@ def _run(function, arguments, mode):
     if os.environ.get("TECOMP_TEST_COMPILED"):
         result = result if result.op.input_tensors else result.copy()
         return tecomp.build([*[symbol for symbol, _ in inputs], result])(*[value for _, value in inputs])
-    given = [[pair for pair in inputs if isinstance(pair[1], np.ndarray) == wanted] for wanted in (True, False)]
-    return oracle.evaluate(result, *given)
+    values = [[pair for pair in inputs if isinstance(pair[1], np.ndarray) == wanted] for wanted in (True, False)]
+    return oracle.evaluate(result, *values)
 
 
 def assert_close(got, wanted, scale=1):

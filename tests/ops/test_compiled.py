@@ -1,5 +1,7 @@
 """Every operator through the whole compiler, at sizes that fill vectors and leave a tail."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -122,4 +124,10 @@ def test_bfloat16_is_computed_in_float32_and_rounded_once():
 def test_shape_operators_and_maps_make_one_pass():
     A = te.placeholder((te.var("m"), te.var("n")))
     loops = tecomp.build([A, ops.exp(ops.flip(A.T[1:]) * 2).ravel()]).get_source("loops")
-    assert "alloc" not in loops
+    assert "scratch(" not in loops
+
+
+def test_a_row_wise_chain_keeps_one_row():
+    A = te.placeholder((te.var("m"), te.var("n")))
+    loops = tecomp.build([A, ops.nn.softmax(A * 2) + 1]).get_source("loops")
+    assert set(re.findall(r"scratch\((\(.*?\))", loops)) == {"(1,)", "(1, n)"}

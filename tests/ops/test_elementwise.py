@@ -3,12 +3,11 @@ import operator
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tecomp
 from tecomp import te
-from tests.ops.agreement import ALL, REAL, agrees, arrays, filled, shapes
+from tests.ops.agreement import ALL, REAL, agrees, arrays, filled, for_all, shapes
 
 UNARY = (
     "exp expm1 log log1p log2 log10 sqrt sin cos tan arcsin arccos arctan asin acos atan sinh cosh tanh floor ceil "
@@ -42,20 +41,19 @@ def test_a_function_that_numpy_lacks(name):
 
 
 @pytest.mark.parametrize("name", BINARY)
-@settings(max_examples=20)
-@given(arrays(st.just((3, 4))), arrays(st.just((4,))))
+@for_all(arrays(st.just((3, 4))), arrays(st.just((4,))), examples=10)
 def test_a_function_of_two_tensors(name, x, y):
     y = np.minimum(abs(y), 5).astype(y.dtype) if name == "power" and y.dtype.kind in "iu" else y
     agrees(lambda xp, a, b: getattr(xp, name)(a, b), x, y, modes=["variable"])
 
 
-@given(arrays(shapes(), REAL), arrays(shapes(), REAL), arrays(shapes(0, 1)))
+@for_all(arrays(shapes(), REAL), arrays(shapes(), REAL), arrays(shapes(0, 1)))
 def test_broadcasting(x, y, condition):
     agrees(lambda xp, a, b: a * b, x, y)
     agrees(lambda xp, c, a, b: xp.where(c, a, b), condition, x, y)
 
 
-@given(arrays(choices=REAL), st.sampled_from(OPERATORS), st.sampled_from([2, 3, 0.5]))
+@for_all(arrays(choices=REAL), st.sampled_from(OPERATORS), st.sampled_from([2, 3, 0.5]))
 def test_numbers_are_weak_and_numpy_scalars_are_not(x, name, number):
     function = getattr(operator, name)
     agrees(lambda xp, a, k: function(a, k), x, number)
@@ -83,7 +81,7 @@ def test_symbolic_sizes_must_be_equal_at_the_call():
         tecomp.build([A, B, A + B])(filled((3,)), filled((1,)))
 
 
-@given(arrays(choices=REAL[1:]), st.sampled_from([None, 1, 0.5, -1000]), st.sampled_from([None, 2, 1.5, 1000]))
+@for_all(arrays(choices=REAL[1:]), st.sampled_from([None, 1, 0.5, -1000]), st.sampled_from([None, 2, 1.5, 1000]))
 def test_clip(x, low, high):
     agrees(lambda xp, a: xp.clip(a, low, high), x)
 
@@ -94,6 +92,6 @@ def test_round_to_decimals(decimals, dtype):
     agrees(lambda xp, a: xp.round(a, decimals), np.array([1.234, -15.678, 25, 35, 0.25]).astype(dtype))
 
 
-@given(arrays(), st.sampled_from(ALL))
+@for_all(arrays(), st.sampled_from(ALL))
 def test_astype(x, dtype):
     agrees(lambda xp, a: xp.astype(a, dtype), np.asarray(abs(x)).astype(x.dtype), modes=["variable"])

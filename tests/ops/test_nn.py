@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tecomp
 from tecomp import ops, te
-from tests.ops.agreement import FLOATS, REAL, agrees, arrays, axes, filled, shapes, sizes
+from tests.ops.agreement import FLOATS, REAL, agrees, arrays, axes, filled, for_all, shapes, sizes
 
 floats = st.sampled_from(FLOATS)
 
@@ -70,7 +69,7 @@ def avg_pool2d(x, kernel_size, stride=None, padding=0):
     return windows(x, kernel_size, stride or kernel_size, padding).mean((-2, -1))
 
 
-@given(arrays(choices=FLOATS), st.sampled_from(["none", "tanh"]))
+@for_all(arrays(choices=FLOATS), st.sampled_from(["none", "tanh"]))
 def test_gelu(x, approximate):
     matches(ops.nn.gelu, gelu, x, approximate=approximate)
 
@@ -81,7 +80,7 @@ def test_relu(dtype):
     matches(ops.nn.relu, lambda a: np.maximum(a, 0), np.append(x, np.array(np.nan, dtype)) if dtype in FLOATS else x)
 
 
-@given(arrays(shapes(1, 3), FLOATS), st.data())
+@for_all(arrays(shapes(1, 3), FLOATS), st.data())
 def test_softmax_and_its_logarithm(x, data):
     axis = data.draw(axes(x.ndim))
     matches(ops.nn.softmax, softmax, x, axis=axis)
@@ -94,14 +93,14 @@ def test_softmax_does_not_overflow():
     agrees(lambda xp, a: xp.nn.log_softmax(a + 10_000), x, reference=log_softmax)
 
 
-@given(arrays(shapes(1, 3), FLOATS))
+@for_all(arrays(shapes(1, 3), FLOATS))
 def test_layer_norm(x):
     weight, bias = (filled(x.shape[-1:], x.dtype.name, seed) for seed in (1, 2))
     matches(ops.nn.layer_norm, layer_norm, x)
     matches(ops.nn.layer_norm, layer_norm, x, weight, bias, 0.25)
 
 
-@given(st.tuples(sizes, sizes, sizes, sizes), floats, st.booleans(), st.sampled_from([None, 0.25, -0.5]), st.data())
+@for_all(st.tuples(sizes, sizes, sizes, sizes), floats, st.booleans(), st.sampled_from([None, 0.25, -0.5]), st.data())
 def test_attention(extents, dtype, causal, scale, data):
     queries, keys, depth, width = extents
     first, second = data.draw(st.sampled_from([((), ()), ((2,), (2,)), ((2, 3), (1,)), ((), (2,))]))
@@ -123,8 +122,13 @@ def one_or_pair(low, high):
     return st.one_of(st.integers(low, high), st.tuples(st.integers(low, high), st.integers(low, high)))
 
 
-@settings(max_examples=60)
-@given(st.sampled_from([(), (1,), (2,), (0,)]), st.sampled_from([*FLOATS, "int32"]), st.integers(1, 3), st.data())
+@for_all(
+    st.sampled_from([(), (1,), (2,), (0,)]),
+    st.sampled_from([*FLOATS, "int32"]),
+    st.integers(1, 3),
+    st.data(),
+    examples=30,
+)
 def test_conv2d(batch, dtype, groups, data):
     depth, count, rows, columns = (data.draw(st.integers(1, 3)) for _ in range(4))
     x = filled((*batch, depth * groups, data.draw(st.integers(1, 7)), 6), dtype)
@@ -144,8 +148,7 @@ def test_same_padding_puts_the_odd_row_last():
     matches(lambda *a: ops.nn.conv2d(*a, padding="valid"), conv2d, x, w)
 
 
-@settings(max_examples=60)
-@given(shapes(1, 2), one_or_pair(1, 3), st.one_of(st.none(), one_or_pair(1, 3)), floats, st.data())
+@for_all(shapes(1, 2), one_or_pair(1, 3), st.one_of(st.none(), one_or_pair(1, 3)), floats, st.data(), examples=30)
 def test_pools(leading, size, stride, dtype, data):
     shape = (*leading, data.draw(st.integers(1, 7)), 5)
     options = {"kernel_size": size, "stride": stride, "padding": data.draw(one_or_pair(0, int(np.min(size)) // 2))}
@@ -153,7 +156,7 @@ def test_pools(leading, size, stride, dtype, data):
     matches(ops.nn.max_pool2d, max_pool2d, filled(shape, data.draw(st.sampled_from([dtype, "int8"]))) - 7, **options)
 
 
-@given(st.sampled_from([(4,), (3, 4), (1, 1), (0, 3), (2, 3, 4)]), floats, st.booleans())
+@for_all(st.sampled_from([(4,), (3, 4), (1, 1), (0, 3), (2, 3, 4)]), floats, st.booleans())
 def test_cross_entropy(shape, dtype, ignoring):
     x, axis = filled(shape, dtype), int(len(shape) > 1)
     labels = np.array(filled(shape[:axis] + shape[axis + 1 :], "int32") % shape[axis])

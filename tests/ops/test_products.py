@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tecomp
 from tecomp import ops, te
 from tecomp.ir import graph
-from tests.ops.agreement import agrees, arrays, filled, rearranges, shapes, sizes
+from tests.ops.agreement import agrees, arrays, filled, for_all, rearranges, shapes, sizes
 
 
 @st.composite
@@ -18,8 +17,7 @@ def matrices(draw):
     return draw(arrays(left)), draw(arrays(right))
 
 
-@settings(max_examples=200)
-@given(matrices())
+@for_all(matrices(), examples=100)
 def test_matmul(operands):
     agrees(lambda xp, a, b: xp.matmul(a, b), *operands)
 
@@ -32,7 +30,7 @@ def test_matmul_of_transposes(flips):
     agrees(lambda xp, a, b: xp.matmul(a, b, *flips), filled((2, 3, 3)), filled((3, 3)), reference=plainly)
 
 
-@given(arrays(), arrays(), st.data())
+@for_all(arrays(), arrays(), st.data())
 def test_tensordot_outer_and_dot(x, y, data):
     order = data.draw(st.permutations(range(x.ndim)))
     count = data.draw(st.integers(0, x.ndim))
@@ -63,8 +61,7 @@ def summations(draw):
     return ",".join(terms) + draw(st.sampled_from(["", f"->...{output}", f" -> {output}...", f"->{output}"])), operands
 
 
-@settings(max_examples=200)
-@given(summations())
+@for_all(summations(), examples=100)
 def test_einsum(case):
     subscripts, operands = case
     agrees(lambda xp, *tensors: xp.einsum(subscripts, *tensors), *operands)

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.ops.agreement import ALL, FLOATS, agrees, arrays, axes, filled, rearranges, shapes
+from tests.ops.agreement import ALL, FLOATS, agrees, arrays, axes, filled, for_all, rearranges, shapes
 
 
 @st.composite
@@ -15,8 +14,7 @@ def with_axis(draw, several=True, choices=ALL):
 
 
 @pytest.mark.parametrize("name", "sum prod mean var std min max any all".split())
-@settings(max_examples=50)
-@given(with_axis())
+@for_all(with_axis(), examples=25)
 def test_a_reduction(name, case):
     x, axis, keepdims = case
     x = np.asarray(np.sign(x.real)).astype(x.dtype) if name == "prod" and x.size > 12 and x.dtype.kind in "fc" else x
@@ -24,19 +22,19 @@ def test_a_reduction(name, case):
 
 
 @pytest.mark.parametrize("name", ["argmin", "argmax"])
-@given(with_axis(several=False))
+@for_all(with_axis(several=False))
 def test_the_position_of_an_extreme(name, case):
     x, axis, keepdims = case
     rearranges(lambda xp, a: getattr(xp, name)(a, axis, keepdims=keepdims), x)
 
 
-@given(with_axis(several=False))
+@for_all(with_axis(several=False))
 def test_cumsum(case):
     x, axis, _ = case
     rearranges(lambda xp, a: xp.cumsum(a, axis), x)
 
 
-@given(with_axis(choices=FLOATS))
+@for_all(with_axis(choices=FLOATS))
 def test_logsumexp(case):
     x, axis, keepdims = case
 

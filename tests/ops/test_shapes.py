@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
-from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import tecomp
 from tecomp import ops, te
 from tecomp.ir.printer import format_expr
-from tests.ops.agreement import agrees, arrays, axes, counted, filled, rearranges, shapes, sizes
+from tests.ops.agreement import agrees, arrays, axes, counted, filled, for_all, rearranges, shapes, sizes
 
 tensors = shapes().map(counted)
 small = st.integers(-7, 7)
@@ -33,14 +32,14 @@ def reshapes(draw):
     return counted(old), tuple(new)
 
 
-@given(reshapes())
+@for_all(reshapes())
 def test_reshape(case):
     x, shape = case
     rearranges(lambda xp, a: xp.reshape(a, shape), x)
     agrees(lambda xp, a, *given: a.reshape(given), x, *shape, modes=["jit"])
 
 
-@given(shapes(3, 3).map(counted))
+@for_all(shapes(3, 3).map(counted))
 def test_reshape_to_formulas_of_the_sizes(x):
     rearranges(lambda xp, a: a.reshape(a.shape[0], -1), x)
     rearranges(lambda xp, a: a.reshape(a.shape[0] * a.shape[1], 1, a.shape[2]), x)
@@ -55,7 +54,7 @@ def test_reshape_divides_only_the_axes_that_it_merges():
     assert not heads.op.node.requires
 
 
-@given(with_axes(), st.data())
+@for_all(with_axes(), st.data())
 def test_axis_rearrangements(case, data):
     x, axis, several = case
     order = data.draw(st.permutations(range(x.ndim)))
@@ -77,13 +76,13 @@ def test_squeeze_of_a_slice_is_numpys_or_an_error():
         squeezed(counted((5, 2)))
 
 
-@given(tensors, shapes(0, 4))
+@for_all(tensors, shapes(0, 4))
 def test_broadcast_to(x, shape):
     agrees(lambda xp, a: xp.broadcast_to(a, shape), x)
     agrees(lambda xp, a: xp.broadcast_to(a, (*shape[:1], *[3 if size == 1 else size for size in x.shape])), x)
 
 
-@given(with_axes(least=1), st.data())
+@for_all(with_axes(least=1), st.data())
 def test_concatenate_and_stack(case, data):
     x, axis, _ = case
     along = axis % x.ndim
@@ -95,7 +94,7 @@ def test_concatenate_and_stack(case, data):
     rearranges(lambda xp, a: xp.stack([a, -a, a * 2], axis), x)
 
 
-@given(with_axes(least=1), small, small)
+@for_all(with_axes(least=1), small, small)
 def test_roll(case, shift, other):
     x, axis, _ = case
     rearranges(lambda xp, a, by: xp.roll(a, by), x, shift)
@@ -103,12 +102,12 @@ def test_roll(case, shift, other):
     rearranges(lambda xp, a, by: xp.roll(a, (by, other), (axis, 0)), x, shift)
 
 
-@given(tensors, st.lists(st.integers(0, 3), max_size=4))
+@for_all(tensors, st.lists(st.integers(0, 3), max_size=4))
 def test_tile(x, counts):
     rearranges(lambda xp, a, *given: xp.tile(a, given), x, *counts)
 
 
-@given(shapes(1, 2).map(counted), st.sampled_from(["constant", "edge", "reflect", "wrap"]), st.data())
+@for_all(shapes(1, 2).map(counted), st.sampled_from(["constant", "edge", "reflect", "wrap"]), st.data())
 def test_pad(x, mode, data):
     widths = data.draw(st.lists(st.sampled_from([1, 0, 2, 3, 11, 1, -1]), min_size=2 * x.ndim, max_size=2 * x.ndim))
     rearranges(lambda xp, a, *w: xp.pad(a, list(zip(w[::2], w[1::2], strict=True)), mode), x, *widths)
@@ -120,20 +119,20 @@ def test_a_corner_of_a_constant_border_belongs_to_the_later_axis(values):
     rearranges(lambda xp, a: xp.pad(a, (1, 2), constant_values=values), counted((2, 3)))
 
 
-@given(arrays(shapes(1, 3)), small)
+@for_all(arrays(shapes(1, 3)), small)
 def test_triangles(x, k):
     rearranges(lambda xp, a, k: xp.tril(a, k), x, k)
     rearranges(lambda xp, a, k: xp.triu(a, k), x, k)
 
 
-@given(small, small, st.integers(-3, 3))
+@for_all(small, small, st.integers(-3, 3))
 def test_arange(start, stop, step):
     agrees(lambda xp, *bounds: xp.arange(*bounds), start, stop, step)
     agrees(lambda xp, *bounds: xp.arange(*bounds), start / 2, stop, step * 0.7)
     agrees(lambda xp, end: xp.arange(end, dtype="float32"), stop, modes=["constant", "jit"])
 
 
-@given(arrays(), st.sampled_from([None, "int8", "float16", "bool"]), st.sampled_from([3, 2.5, True]))
+@for_all(arrays(), st.sampled_from([None, "int8", "float16", "bool"]), st.sampled_from([3, 2.5, True]))
 def test_filled_tensors(x, dtype, value):
     rearranges(lambda xp, a: xp.full(a.shape, value, dtype), x)
     for name in ("zeros", "ones"):
@@ -141,9 +140,8 @@ def test_filled_tensors(x, dtype, value):
         rearranges(lambda xp, a, name=name: getattr(xp, f"{name}_like")(a, dtype), x)
 
 
-@given(shapes(), st.integers(-2, 2))
+@for_all(shapes(), st.integers(-2, -1))
 def test_a_negative_size_is_refused(shape, size):
-    assume(size < 0)
     agrees(lambda xp, last: xp.zeros((*shape, last)), size)
 
 
@@ -165,6 +163,9 @@ def test_asarray_takes_arrays_lists_and_symbols():
         (lambda A: ops.concatenate(A), tecomp.DefinitionError, "list or a tuple"),
         (lambda A: ops.pad(A, 1, "median"), tecomp.DefinitionError, "'reflect'"),
         (lambda A: ops.pad(A, [(1, 1)] * 3), tecomp.ShapeError, "2 axes"),
+        (lambda A: ops.pad(A, 1, "edge", constant_values=3), tecomp.ShapeError, "constant_values"),
+        (lambda A: ops.clip(A, 0, min=1), tecomp.DefinitionError, "once"),
+        (lambda A: te.compute((2,), lambda i: ops.exp(A[i, 0])), tecomp.DefinitionError, "whole tensors"),
         (lambda A: ops.tile(A, -1), tecomp.ShapeError, "negative"),
         (lambda A: ops.asarray("text"), tecomp.DefinitionError, "str"),
         (lambda A: ops.asarray([[1], [2, 3]]), tecomp.ShapeError, "nested list"),

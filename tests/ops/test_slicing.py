@@ -2,12 +2,11 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tecomp
 from tecomp import ops, te
-from tests.ops.agreement import agrees, axes, counted, rearranges, shapes
+from tests.ops.agreement import agrees, axes, counted, for_all, rearranges, shapes
 
 bounds = st.one_of(st.none(), st.integers(-7, 7))
 slices = st.builds(slice, bounds, bounds, st.one_of(st.none(), st.integers(-3, 3)))
@@ -23,8 +22,7 @@ def indices(draw, shape=None):
     return np.asarray(rng.integers(0 if "u" in dtype else -reach, reach, shape)).astype(dtype)
 
 
-@settings(max_examples=250)
-@given(shapes(1, 1).map(counted), slices)
+@for_all(shapes(1, 1).map(counted), slices, examples=125)
 def test_a_slice_with_bounds_given_at_run_time(x, key):
     parts = (key.start, key.stop, key.step)
 
@@ -35,15 +33,14 @@ def test_a_slice_with_bounds_given_at_run_time(x, key):
     rearranges(sliced, x, *[part for part in parts if part is not None])
 
 
-@settings(max_examples=250)
-@given(shapes(0, 3).map(counted), st.lists(basic, max_size=3), st.one_of(st.none(), st.integers(0, 3)))
+@for_all(shapes(0, 3).map(counted), st.lists(basic, max_size=3), st.one_of(st.none(), st.integers(0, 3)), examples=125)
 def test_basic_indexing(x, items, ellipsis):
     if ellipsis is not None:
         items.insert(ellipsis, ...)
     rearranges(lambda xp, a: a[tuple(items)], x)
 
 
-@given(shapes(1, 1).map(counted), slices, slices)
+@for_all(shapes(1, 1).map(counted), slices, slices)
 def test_a_slice_of_a_slice(x, first, second):
     rearranges(lambda xp, a: a[first][second], x)
 
@@ -63,18 +60,18 @@ def test_one_kernel_serves_every_slice():
         sliced(counted((5,)), 0, 5, 0)
 
 
-@given(shapes(1, 2).map(counted), st.integers(-6, 6))
+@for_all(shapes(1, 2).map(counted), st.integers(-6, 6))
 def test_a_position_given_at_run_time(x, position):
     rearranges(lambda xp, a, k: a[..., k], x, position)
 
 
-@given(shapes(2, 2).map(counted), slices, slices)
+@for_all(shapes(2, 2).map(counted), slices, slices)
 def test_strided_slice(x, rows, columns):
     parts = [[getattr(key, name) for key in (rows, columns)] for name in ("start", "stop", "step")]
     agrees(lambda xp, a: xp.strided_slice(a, *parts), x, reference=lambda a: a[rows, columns])
 
 
-@given(st.sampled_from([(3,), (2, 3), (3, 1, 4), (4, 2, 3)]).map(counted), indices(), st.data())
+@for_all(st.sampled_from([(3,), (2, 3), (3, 1, 4), (4, 2, 3)]).map(counted), indices(), st.data())
 def test_take(x, ids, data):
     axis = data.draw(st.one_of(st.none(), axes(x.ndim)))
     for mode in ("raise", "wrap", "clip"):
@@ -82,7 +79,7 @@ def test_take(x, ids, data):
     rearranges(lambda xp, a, i: a[i], x, ids)
 
 
-@given(indices((2, 3)), indices((3,)))
+@for_all(indices((2, 3)), indices((3,)))
 def test_index_tensors_are_placed_as_in_numpy(rows, columns):
     x = counted((3, 4, 3, 3))
     agrees(lambda xp, a, i, j: a[i, j], x, rows, columns)
@@ -92,7 +89,7 @@ def test_index_tensors_are_placed_as_in_numpy(rows, columns):
     agrees(lambda xp, a: a[..., [2, 0]][[]], x)
 
 
-@given(
+@for_all(
     st.sampled_from([(3, 4), (1, 3), (3, 1)]).map(counted), st.sampled_from([(3, 2), (1, 4), (3, 1), (4,)]), st.data()
 )
 def test_take_along_axis(x, shape, data):
