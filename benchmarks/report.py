@@ -14,7 +14,9 @@ def figure(number):
     """Three significant digits, and never an exponent."""
     if not isinstance(number, float):
         return "-" if number is None else str(number)
-    return f"{number:,.0f}" if abs(number) >= 99.95 else f"{number:#.3g}" if abs(number) >= 1e-4 else f"{number:.4f}"
+    if number == 0 or abs(number) >= 99.95:
+        return f"{number:,.0f}"
+    return f"{number:#.3g}" if abs(number) >= 1e-4 else f"{number:.6f}"
 
 
 def table(header, rows):

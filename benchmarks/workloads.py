@@ -156,7 +156,7 @@ WIDER = {
     "sum-all": Workload("sum", [(2000, 2000)]),
     "max-all": Workload("max", [(2000, 2000)]),
     "max-all-i8": Workload("max", [(4000, 4000)], "int8"),
-    "dot": Workload("dot", [(2_000_000,)] * 2),
+    "dot-f64": Workload("dot", [(1_000_000,)] * 2, "float64"),
     "cumsum-rows": Workload("cumsum", [(1000, 1000)], options={"axis": 1}),
     "cumsum-columns": Workload("cumsum", [(1000, 1000)], options={"axis": 0}),
     "gaussian-sums": Workload("gaussian", [(2000, 3)] * 2),

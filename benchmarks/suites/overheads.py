@@ -1,6 +1,7 @@
 """What tecomp costs apart from its kernels' work: importing, calling, building."""
 
 import importlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -19,7 +20,9 @@ REPEATS = 5  # of a measurement that needs a new process each time; the best cou
 
 
 def _python(code):
-    return subprocess.run([sys.executable, "-c", code], text=True, capture_output=True, check=True).stdout.strip()
+    # An installed package has its bytecode, so a checkout must be allowed to keep its own.
+    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "TECOMP_CACHE": "0"}
+    return subprocess.check_output([sys.executable, "-c", code], env=env, text=True).strip()
 
 
 def imports(options):

@@ -138,12 +138,14 @@ class Program(Formulas):
         place = len(axes) - 1 if self.chance(0.8) else self.random.randrange(len(axes))
         kept = axes[:place] + axes[place + 1 :]
         for _ in range(self.pick([1, 2, 2, 3])):
-            r = self.reduce_axis(axes[place].extent)
+            r, known = self.reduce_axis(axes[place].extent), len(self.domains)
             along = [*axes[:place], r, *axes[place + 1 :]]
             term = self.around(self.own(source, along), along, dtype, self.chance(0.3))
             total = self.reduce(term, kept, [r], dtype)
             if self.chance(0.8):
                 total = self.own(self.compute(kept, total, dtype), kept)
+            else:  # the oracle repeats the whole reduction, with any inside it, for each element of the row
+                self.domains += [[*domain, r.extent] for domain in self.domains[known:]]
             forms = {"float": ["te.exp({} - {})", "({} / {})", "({} - {})"], "bool": ["({} ^ {})"]}
             body = self.pick(forms.get(kind_of(dtype), ["({} - {})", "({} * {})"])).format(
                 self.own(source, axes), total
