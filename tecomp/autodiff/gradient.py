@@ -70,7 +70,8 @@ def pull_back(
     for tensor in inputs:
         maker = cotangents.maker(tensor.name, tensor.op)
         result = found.get(tensor) or maker.compute(tensor.shape, lambda *_: Const(0, "float32"), needs)
-        results.append(_like(tensor, result, maker, copy=result in taken or result in results))
+        shared = result in taken or result in results or isinstance(result.op, graph.Placeholder)
+        results.append(_like(tensor, result, maker, copy=shared))
     return results
 
 

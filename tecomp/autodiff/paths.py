@@ -77,7 +77,7 @@ def is_safe(root: Expr, facts: Facts) -> bool:
         elif isinstance(node, Reduce):
             stack += [(value, known) for value in node.init]
             for var, start, stop in node.ranges:
-                if var in known.ranges or not (_can_evaluate(start, known) and _can_evaluate(stop, known)):
+                if var in known.ranges or not (can_evaluate(start, known) and can_evaluate(stop, known)):
                     return False
                 known = known.with_range(var, start, make.sub(stop, 1))
             stack += [(node.where, known), *[(source, _given((node.where,), known)) for source in node.sources]]
@@ -91,10 +91,11 @@ def _given(guards: Guards, facts: Facts) -> Facts:
     return facts.assuming(make.all_of(useful)) if useful else facts
 
 
-def _can_evaluate(index: Expr, facts: Facts) -> bool:
+def can_evaluate(index: Expr, facts: Facts) -> bool:
+    """Whether index arithmetic reads no data, and provably divides by no zero."""
     divisors = [node.args[1] for node in walk(index) if isinstance(node, Call) and node.op in DIVISIONS]
     return index.pure and all(facts.prove(make.ne(divisor, 0)) for divisor in divisors)
 
 
 def _is_inside(index: Expr, size: Expr, facts: Facts) -> bool:
-    return _can_evaluate(index, facts) and facts.prove(make.le(0, index)) and facts.prove(make.lt(index, size))
+    return can_evaluate(index, facts) and facts.prove(make.le(0, index)) and facts.prove(make.lt(index, size))

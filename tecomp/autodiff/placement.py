@@ -80,12 +80,14 @@ class _Placement:
         loops = [*self.part.domain.variables, *[span.var for span in axes]]
         return invert(self.part.indices, self.shape, position, self.sizes, loops, within(self.maker.facts, axes))
 
-    def _gather(self, inverse: Inverse, axes: Sequence[Range]) -> Expr:
+    def _gather(self, inverse: Inverse, axes: Sequence[Range], few_taps: bool = False) -> Expr:
+        """The sum at each point of `axes`. With `few_taps`, the window's loops are too short to be the inner ones."""
         domain = self.part.domain
         fixed = [span for span in self.others if domain.is_fixed(span)]
         ragged = Domain(tuple([span for span in self.others if span not in fixed]), domain.guards)
         ranges, guards = ragged.substituted(inverse.values)
-        points = Domain((*fixed, *inverse.domain.ranges), inverse.domain.guards).nested(ranges)
+        free = (*inverse.domain.ranges, *fixed) if few_taps else (*fixed, *inverse.domain.ranges)
+        points = Domain(free, inverse.domain.guards).nested(ranges)
         term = substitute(self.part.value, inverse.values)
         return summed(term, points.guarded([*guards, *inverse.unsolved]), axes, self.maker, self.stepwise)
 
@@ -146,7 +148,7 @@ class _Placement:
                 # The long axis stays the last one, which is the one in vectors.
                 axes.insert(len(axes) - (span is self.axes[-1]), (remainders, make.floormod(var, period)))
         ranges = [span for span, _ in axes]
-        body = self._gather(self._invert(position, ranges), ranges)
+        body = self._gather(self._invert(position, ranges), ranges, few_taps=bool(phases))
         return body if isinstance(body, Const) else Read(self.maker.over(ranges, body), [index for _, index in axes])
 
     def _steps(self, size: Expr, period: Expr) -> Expr:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tecomp.autodiff.gradient import pull_back
-from tecomp.driver.jit import JitFunction
+from tecomp.driver.jit import JitFunction, signature_of
 from tecomp.driver.jit_trees import flatten, leaf_paths, unflatten
 from tecomp.errors import ArgumentError, DefinitionError, GradientError, ShapeError, public
 from tecomp.ir import dtypes
@@ -76,7 +75,7 @@ class _Gradient:
         """The position and the name of each argument in `argnums`."""
         if not all(-count <= place < count for place in self._places):
             raise ArgumentError(f"argnums is {self._places}, but {self._name} was given {count} positional arguments")
-        parameters = inspect.signature(self._function).parameters.values()
+        parameters = signature_of(self._function).parameters.values()
         known = dict(enumerate([x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]))
         names = {place % count: known.get(place % count, f"argument{place % count}") for place in self._places}
         for name in set(names.values()).intersection(getattr(self._function, "static", ())):

@@ -27,6 +27,14 @@ from tecomp.runtime.cache import keep_in_memory
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Some built-in functions do not tell theirs, and are taken to accept anything."""
+    try:
+        return inspect.signature(function)
+    except ValueError:
+        return _ANY_ARGUMENTS
+
+
 class JitFunction:
     """What `jit` gives. Call it on arrays to run it, or on tensors to join their graph."""
 
@@ -34,10 +42,7 @@ class JitFunction:
         functools.update_wrapper(self, function, updated=())
         self.function, self.static = function, tuple(static)
         self._name = getattr(function, "__name__", type(function).__name__)
-        try:
-            self._signature = inspect.signature(function)
-        except ValueError:
-            self._signature = _ANY_ARGUMENTS
+        self._signature = signature_of(function)
         for name in self.static:
             if name not in self._signature.parameters:
                 raise DefinitionError(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from tecomp.autodiff.gradient import pull_back
 from tecomp.driver.grad import Source
-from tecomp.driver.jit import JitFunction
+from tecomp.driver.jit import JitFunction, signature_of
 from tecomp.driver.jit_trees import Structure, flatten, unflatten
 from tecomp.errors import ArgumentError, LibraryError, public
 from tecomp.lang.stages import as_function
@@ -30,7 +29,7 @@ def _torch() -> Any:
 class _Bridge:
     def __init__(self, function: Any) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._signature = function, inspect.signature(function)
+        self._function, self._signature = function, signature_of(function)
         self._pullback: _Bridge | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -146,7 +146,7 @@ class Op:
             try:
                 public(run_shape_function)(self.shape_fn, self.signature, shapes, self.signature.complete(attrs))
             except ShapeError as plainer:
-                return plainer
+                return ShapeError(*plainer.args)
         return error
 
     def join(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> graph.OpCall:

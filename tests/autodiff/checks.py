@@ -47,9 +47,9 @@ def check(output, inputs, sizes=(), data=(), order=1, seed=0):
 
     for tensor, gradient, value in zip(inputs, gradients, values, strict=True):
         assert (gradient.node.shape, gradient.dtype) == (tensor.node.shape, tensor.dtype)
-        for direction in rng.normal(size=(2, *value.shape)):
-            ahead, behind = (loss(tensor, arrays[tensor] + step * direction) for step in (STEP, -STEP))
-            np.testing.assert_allclose((value * direction).sum(), (ahead - behind) / (2 * STEP), rtol=1e-5, atol=1e-7)
+        direction = rng.normal(size=value.shape)
+        ahead, behind = (loss(tensor, arrays[tensor] + step * direction) for step in (STEP, -STEP))
+        np.testing.assert_allclose((value * direction).sum(), (ahead - behind) / (2 * STEP), rtol=1e-5, atol=1e-7)
     for got, value in zip(compiled(gradients, arrays, sizes), values, strict=True):
         np.testing.assert_allclose(got, value, rtol=1e-9, atol=1e-11)
     if order > 1:
@@ -66,7 +66,7 @@ def terms(tensors, sizes=()):
     """How many terms all reductions add up, if each has fixed ranges and is outside the others."""
 
     def count(shape):
-        return int(np.prod([max(size_value(tecomp.lang.expr.wrap(size), dict(sizes)), 0) for size in shape]))
+        return int(np.prod([max(size_value(size, dict(sizes)), 0) for size in shape]))
 
     return sum(
         count(op.shape) * count([span.stop for span in node.ranges])

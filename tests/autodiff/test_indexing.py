@@ -6,6 +6,7 @@ import pytest
 import tecomp
 from tecomp import ops, te
 from tecomp.ir import graph
+from tecomp.ir.expr import TRUE
 from tests.autodiff.checks import check, compiled, gradient_values, real, stages, terms
 
 m, n, p, q, s = map(te.var, "mnpqs")
@@ -56,7 +57,9 @@ SCATTERED = {
 
 
 def check_all(output, **changes):
-    sizes = {m: 4, n: 11, p: 3, q: 5, s: 2} | {size: changes[size.name] for size in (m, n, p, q, s) if size.name in changes}
+    sizes = {m: 4, n: 11, p: 3, q: 5, s: 2} | {
+        size: changes[size.name] for size in (m, n, p, q, s) if size.name in changes
+    }
     return check(output, [V, M, W], sizes)
 
 
@@ -148,4 +151,4 @@ def test_a_strided_convolution_wastes_no_products_but_at_the_edges(stride):
     sizes = {m: 200, n: 200, size: 5}
     for gradient in te.gradient(output, [images, filters], real(*output.shape)):
         assert terms([gradient], sizes) < 1.06 * terms([output], sizes)
-        assert all(op.bodies[0].where is tecomp.ir.expr.TRUE for op in stages([gradient]) if graph.main_reduction(op))
+        assert all(node.where is TRUE for node in filter(None, map(graph.main_reduction, stages([gradient]))))

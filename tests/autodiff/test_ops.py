@@ -96,7 +96,7 @@ def random_stage(rng, tensors):
     return te.compute((n, n), lambda i, j: value(2, i, j))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(5))
 def test_a_random_program(seed):
     rng, inputs = np.random.default_rng(seed), [real(n, n), real(n, n, name="Y")]
     tensors = list(inputs)

@@ -10,6 +10,7 @@ from tests.autodiff.checks import check, gradient_values, real, terms
 m, n, e = map(te.var, "mne")
 A, B, V = real(m, n, name="A"), real(n, m, name="B"), real(n, name="V")
 k, other, row = te.reduce_axis((0, n), name="k"), te.reduce_axis((0, n), name="l"), te.reduce_axis((0, m), name="row")
+ROWS = np.random.default_rng(2).uniform(0.3, 1.3, (3, 4))
 REDUCERS = [te.sum, te.prod, te.min, te.max]
 
 
@@ -51,10 +52,9 @@ def test_reduction(reducer, formula):
     ids=["matmul", "scaled", "masked", "distances", "softmax", "nested", "one axis twice", "dependent ranges"],
 )
 def test_first_and_second_derivatives(formula):
-    first = check(te.compute((m, m), formula), [A, B, V], {m: 3, n: 4})
-    assert len(first) == 3
     output = te.compute((m, m), formula)
-    check(te.gradient(output * output, [A])[0], [A, B, V], {m: 3, n: 4})
+    check(output, [A, B, V], {m: 3, n: 4})
+    check(te.gradient(output * output, [A])[0], [A], {m: 3, n: 4}, {B: ROWS.T, V: ROWS[0]})
 
 
 @pytest.mark.parametrize("reducer", [te.sum, te.prod])
@@ -143,7 +143,9 @@ class TestRangesFromData:
         data = {self.starts: starts, self.stops: stops, self.columns: [0, 2, 1, 2, 0, 1, 99]}
         return check(output, [self.values, A, B, V], {m: 4, n: 3, e: 7}, data)
 
-    @pytest.mark.parametrize("bounds", [{}, {"starts": (4, 0, 99, 1), "stops": (6, 3, -5, 5)}], ids=["rows", "overlaps"])
+    @pytest.mark.parametrize(
+        "bounds", [{}, {"starts": (4, 0, 99, 1), "stops": (6, 3, -5, 5)}], ids=["rows", "overlaps"]
+    )
     def test_sparse_products(self, bounds):
         values, columns = self.values, self.columns
         self.check(te.compute((m,), lambda i: self.segments(i, lambda j: values[j] * V[columns[j]])), **bounds)

@@ -24,7 +24,9 @@ BINARY = {
     "minimum": te.minimum,
     "maximum": te.maximum,
     "clip": lambda a, b: te.clip(a, 0.5 * b, b),
-    "steps": lambda a, b: (te.floor(4 * a) + te.ceil(4 * a) + te.round(4 * b) + te.trunc(4 * b) + te.sign(a) + a // b) * a,
+    "steps": lambda a, b: (
+        (te.floor(4 * a) + te.ceil(4 * a) + te.round(4 * b) + te.trunc(4 * b) + te.sign(a) + a // b) * a
+    ),
     "through integers": lambda a, b: (4 * a).astype("int32") * b + (a > b) * a,
     "branches": lambda a, b: te.if_then_else(te.any(a > 1, b < 0.5), te.exp(a) * b, te.exp(a) / b),
 }

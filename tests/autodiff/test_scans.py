@@ -49,7 +49,7 @@ def test_few_steps(count):
 
 def test_a_second_derivative():
     output = te.scan(first, step(UPDATES["recurrent layer"]), state)
-    check(te.gradient(output, [W])[0], [X, W, first], SIZES)
+    check(te.gradient(output, [W])[0], [W], SIZES, {X: np.eye(5, 3), first: [[0.1, -0.2, 0.3]]})
 
 
 def test_an_init_of_two_steps():

@@ -59,7 +59,13 @@ def test_a_merge_teaches_every_use_of_the_size():
 
 @pytest.mark.parametrize(
     ("a", "b", "expected"),
-    [((2, 1), (3,), (2, 3)), ((None, None), (1, 5), (None, 5)), ((n,), (None,), (n,)), (None, (3,), None), ((), (), ())],
+    [
+        ((2, 1), (3,), (2, 3)),
+        ((None, None), (1, 5), (None, 5)),
+        ((n,), (None,), (n,)),
+        (None, (3,), None),
+        ((), (), ()),
+    ],
 )
 def test_broadcasting(a, b, expected):
     assert infer_shapes(declared(lambda c: c.broadcast(c.input(0), c.input(1)), inputs=2), a, b) == [expected]
