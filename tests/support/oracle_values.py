@@ -127,7 +127,10 @@ def _spread(function, operands):
     slack = np.zeros(result.shape)
     if any(operand.slack.any() for operand in operands):
         for corner in itertools.product(*map(_corners, operands)):
-            slack = np.maximum(slack, distance(function(*corner), result))
+            moved = function(*corner)
+            slack = np.maximum(slack, distance(moved, result))
+            if is_inexact(result):  # zeros of either sign are no distance apart, but the doubt must live on
+                slack[(slack == 0) & (result == 0) & (np.signbit(moved.real) != np.signbit(result.real))] = math.ulp(0)
         for operand in operands:
             slack[np.isinf(operand.slack)] = np.inf
     return Value(result, slack)

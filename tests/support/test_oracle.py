@@ -80,3 +80,12 @@ def test_slack_admits_rounding_and_nothing_more():
         prediction.compare(right + 8 * np.spacing(right))
     with pytest.raises(AssertionError):
         predict(stage(Call("neg", Read(A, [i]))), {A: a}).compare(np.nextafter(-a, 0))
+
+
+def test_the_sign_of_a_zero_stays_in_doubt_through_a_cast():
+    zeros = {A: np.array([0.0], "float32")}
+    predict(stage(Cast(Call("max", Read(A, [i]), Const(-0.0, "float32")), "float16")), zeros).compare(
+        -np.zeros(1, "f2")
+    )
+    with pytest.raises(AssertionError):
+        predict(stage(Cast(Read(A, [i]), "float16")), zeros).compare(-np.zeros(1, "f2"))
