@@ -69,6 +69,7 @@ class Module:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.declarations: dict[str, str] = {}
+        self.variables: dict[Value, str] = {}
         self.functions: list[str] = []
         self._names: dict[str, str] = {}
 
@@ -83,7 +84,8 @@ class Module:
         width = 8 * self.target.vector_bytes
         attributes = f'attributes #0 = {{ nounwind "prefer-vector-width"="{width}" "probe-stack"="inline-asm" }}'
         rare = '!0 = !{!"branch_weights", i32 1, i32 2000}'
-        return "\n".join([*self.declarations.values(), *self.functions, attributes, rare, ""])
+        variables = [f"{name} = internal global {value}" for value, name in self.variables.items()]
+        return "\n".join([*variables, *self.declarations.values(), *self.functions, attributes, rare, ""])
 
 
 class Scope:
@@ -168,6 +170,11 @@ class Builder:
         kind = llvm_type(value.dtype, lanes)
         one = self.emit(f"insertelement {kind} poison, {value}, i32 0", value.dtype, lanes)
         return self.emit(f"shufflevector {one}, {kind} poison, <{lanes} x i32> zeroinitializer", value.dtype, lanes)
+
+    def from_memory(self, value: Value) -> Value:
+        """A constant, read where it is used: LLVM cannot tell that nothing writes to it."""
+        name = self.module.variables.setdefault(value, f"@number.{len(self.module.variables)}")
+        return self.emit(f"load {value.type}, ptr {name}", value.dtype, value.lanes)
 
     def offset(self, pointer: Value, dtype: str, count: Value) -> Value:
         """`count` elements on. Each of its lanes gives a pointer."""

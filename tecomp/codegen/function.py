@@ -121,5 +121,5 @@ class Function(Builder):
         return f"({parameters}) #0 {{\n" + "\n".join(lines) + "\n}"
 
     def release(self, slot: Value) -> None:
-        self.call("free", [self.emit(f"load ptr, {slot}", POINTER)], None)
+        self.call("tecomp_release", [self.emit(f"load ptr, {slot}", POINTER)], None)
         self.line(f"store ptr null, {slot}")

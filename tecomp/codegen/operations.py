@@ -50,7 +50,10 @@ def _evaluate(builder: Builder, node: Expr, done: dict[Expr, Value], lanes: int)
     if node in done:
         return done[node]
     if isinstance(node, Const):
-        return constant(node.value, node.dtype, lanes)
+        value = constant(node.value, node.dtype, lanes)
+        # With few registers, LLVM would hoist a polynomial's constants and then shuffle them around the loop.
+        crowded = lanes and builder.target.registers <= 16 and node.dtype in ("float32", "float64") and node.value
+        return builder.from_memory(value) if crowded else value
     if isinstance(node, Select) and isinstance(rare := node.args[1], Call) and rare.op == "rarely":
         condition, usual = [_evaluate(builder, arg, done, lanes) for arg in node.args[::2]]
 

@@ -110,14 +110,11 @@ class Writer:
         for extent in buffer.shape:
             total, wrapped = operations.overflowing(f, "smul", total, self.evaluator.value(extent))
             overflow = f.binary("or", overflow, wrapped)
-        request = f.select(overflow, constant(-1), f.binary("add", total, constant(_ALIGNMENT)))
-        raw = f.call("malloc", [request], POINTER)
-        f.leave_if(f.emit(f"icmp eq {raw}, null", "bool"), lambda: constant(frame.OUT_OF_MEMORY))
+        block = f.call("tecomp_allocate", [f.select(overflow, constant(-1), total)], POINTER)
+        f.leave_if(f.emit(f"icmp eq {block}, null", "bool"), lambda: constant(frame.OUT_OF_MEMORY))
         self._heap[buffer], f.heap_slots = f.heap_slots, f.heap_slots + 1
-        f.line(f"store {raw}, {f.slot(Value('%heap', POINTER), self._heap[buffer])}")
-        address = f.emit(f"ptrtoint {raw} to i64", dtypes.INDEX)
-        padding = f.binary("and", f.binary("sub", constant(0), address), constant(_ALIGNMENT - 1))
-        f.bind(buffer, f.offset(raw, "int8", padding))
+        f.line(f"store {block}, {f.slot(Value('%heap', POINTER), self._heap[buffer])}")
+        f.bind(buffer, block)
 
     def _free(self, buffer: Buffer) -> None:
         if buffer in self._heap:

@@ -5,8 +5,10 @@ for each of `Program.params`, in order. A buffer's slot holds its address. An in
 64 bits and a float is a double; no parameter is complex. The result is 0, a status below, or the positive site
 of a failed check.
 
-Compiled code may call `malloc`, `free`, libm, and:
+Compiled code may call libm, and:
 
+    void *tecomp_allocate(int64 bytes)     aligned to 64; null if there is no memory, or `bytes` is negative
+    void tecomp_release(void *block)       null is allowed
     int64 tecomp_thread_count()
     int64 tecomp_parallel(int64 (*task)(void *closure, int64 begin, int64 end), void *closure, int64 count,
                           int64 nanoseconds)

@@ -1,4 +1,7 @@
-"""The thread pool (pool.ll) in this process: how many threads it has, and its life across `fork` and exit."""
+"""The thread pool (pool.ll) in this process: how many threads it has, and its life across `fork` and exit.
+
+The allocator of scratch memory (scratch.ll) is loaded with it.
+"""
 
 from __future__ import annotations
 
@@ -14,10 +17,10 @@ from tecomp.errors import ArgumentError, public
 from tecomp.runtime.llvm import COMPILING, Library
 from tecomp.runtime.shared import permanent_library
 
-SOURCE = Path(__file__).with_name("pool.ll").read_text()
+SOURCE = "".join([Path(__file__).with_name(name).read_text() for name in ("pool.ll", "scratch.ll")])
 MAX_THREADS = 256  # the length of pool.ll's tables
 
-_SERVICES = ("tecomp_parallel", "tecomp_thread_count")
+_SERVICES = ("tecomp_parallel", "tecomp_thread_count", "tecomp_allocate", "tecomp_release")
 _CONTROLS = ("tecomp_threads", "tecomp_pool_stop", "tecomp_pool_resume")
 
 
