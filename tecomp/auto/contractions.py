@@ -15,8 +15,10 @@ from tecomp.ir import dtypes, make
 from tecomp.ir.expr import TRUE, Call, Read, Var
 from tecomp.schedule.formula import cotangent_product
 
-_DEPTH = 256  # steps of the reduction between two visits to a tile's totals
+_DEPTH = 512  # steps of the reduction between two visits to a tile's totals
+_PANEL_SHARE = 0.375  # of the second cache; rows and totals pass through the rest
 _WINDOW_DEPTH = 576  # for a convolution, whose totals are scattered
+_WINDOW_STEPS = 128  # of the inner reduce axes that are never cut
 _MOST_ROWS = 1536  # in a task; a buffer of partial totals is this long
 _LEAST_ROWS = 32  # in a task, which packs its panels anew
 _FEW_ROWS = 12  # up to here, packing costs more than it saves
@@ -91,7 +93,7 @@ def _tile(work: Work, found: Contraction, vectors: int, most_rows: int) -> tuple
     arithmetic = cost(source) - cost(*work.formula.operands(found.rows), *work.formula.operands(found.columns))
     plain = isinstance(source, Call) and source.op == "mul" and reduction.reducer.kind == "sum"
     fused = plain and work.target.fma and dtypes.is_float(source.dtype)
-    spare = 0 if fused else 1 if plain or arithmetic <= 2 else 4
+    spare = 0 if fused else 1 if plain else min(arithmetic + work.target.adds_apart, 4)
     size = sum([dtypes.itemsize(each.dtype) for each in reduction.sources])
     weight = max(size * work.lanes // work.target.vector_bytes, 1)
     vectors = min(vectors, 2) if weight > 1 or arithmetic > 16 else vectors
@@ -113,7 +115,7 @@ def schedule_contraction(work: Work, found: Contraction) -> None:
         tile_rows, tile_columns = _tile(work, found, target.registers // 8, 6)
     blocks, inside, depth = _reduction_blocks(work, _STREAMED_DEPTH if streams else _DEPTH)
     itemsize = target.vector_bytes // work.lanes
-    panel = max(target.l2_bytes // 2 // (itemsize * max(depth, _DEPTH)), tile_columns)
+    panel = max(int(target.l2_bytes * _PANEL_SHARE) // (itemsize * max(depth, _DEPTH)), tile_columns)
     batch, rows, columns = work.leaves(found.batch), work.merge(found.rows), work.merge(found.columns)
     if not work.is_threaded:
         column_blocks, columns = stage.block(columns, panel, tile_columns)
@@ -126,7 +128,7 @@ def schedule_contraction(work: Work, found: Contraction) -> None:
         row_blocks, rows = stage.spread(rows, _MOST_ROWS, tile_rows, _LEAST_ROWS, [*batch, column_blocks])
     row_tiles, row = stage.split(rows, tile_rows)
     column_tiles, column = stage.split(columns, tile_columns)
-    tasks = [*batch, column_blocks, row_blocks]
+    tasks = [*batch, row_blocks, column_blocks]
     tiles = [column_tiles, row_tiles] if streams else [row_tiles, column_tiles]
     work.arrange([*tasks, blocks, *tiles, *inside, row, column])
     stage.unroll(row)
@@ -136,7 +138,9 @@ def schedule_contraction(work: Work, found: Contraction) -> None:
         stage.pack(row, blocks)
         if _packs_rows(work, found):
             stage.pack(column, row_tiles)
-    if needs_blocks(work) and not sizes.at_most(work.volume(work.reducing), BLOCK_TERMS * depth, default=True):
+    if needs_blocks(work) and not sizes.at_most(
+        work.volume(work.reducing), BLOCK_TERMS * min(depth, _DEPTH // 4), default=True
+    ):
         stage.widen()
     work.share(tasks)
 
@@ -151,7 +155,7 @@ def _reduction_blocks(work: Work, depth: int) -> tuple[Var, list[Var], int]:
     while len(groups) > 1:
         size = work.volume(groups[-1])
         most = make.constant(size) or next((n for n in (3, 7, 64) if work.sizes.at_most(size, n, default=True)), depth)
-        if steps * most > depth // 2:
+        if steps * most > _WINDOW_STEPS:
             break
         leaf = work.merge(groups.pop())
         if not inside and make.constant(size) is not None and most <= 4:

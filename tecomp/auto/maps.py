@@ -14,8 +14,10 @@ _LONG_ROW = 8 * _CHUNK
 _TRANSPOSED_TILE_BYTES = 256  # a side of a tile; its lines stay in the first cache while they are half used
 
 
-def vectors_per_step(work: Work) -> int:
-    """Unrolling pays only where the loop's own instructions count."""
+def _vectors_per_step(work: Work, axis: Var) -> int:
+    """Several hide the loop's own instructions, and the latency of a long formula, until they crowd the registers."""
+    if all(read.is_contiguous(axis) or not read.uses([axis]) for read in work.reads):
+        return 4 if work.cost <= 60 else 2 if work.cost <= 150 else 1
     return 4 if work.cost <= 10 else 2 if work.cost <= 24 else 1
 
 
@@ -34,7 +36,7 @@ def schedule_map(work: Work) -> None:
     if work.is_threaded and not (outer and work.sizes.at_most(work.volume(run), _LONG_ROW, default=True)):
         chunks, row = stage.split(row, _CHUNK)
         tasks.append(chunks)
-    steps, vector = stage.split(row, work.lanes * vectors_per_step(work))
+    steps, vector = stage.split(row, work.lanes * _vectors_per_step(work, run[-1]))
     work.arrange([*tasks, steps, vector])
     stage.vectorize(vector)
     work.share(tasks)

@@ -6,7 +6,7 @@ import functools
 
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import Call, Cast, Const, Expr, Load, Reduce, Var
-from tecomp.ir.loops import Block, For, If, Let, Stmt, Store, Transpose, expressions
+from tecomp.ir.loops import Block, For, If, Let, Prefetch, Stmt, Store, Transpose, expressions
 from tecomp.ir.primitives import PRIMITIVES
 from tecomp.ir.traverse import substitute, walk
 
@@ -52,7 +52,7 @@ def _block(block: Block, fixed: dict[Var, Expr]) -> Expr:
             terms.append(Call("mul", _steps(stmt.extent, fixed), _block(stmt.body, {**fixed, stmt.var: middle})))
         elif isinstance(stmt, Transpose):
             flat += (make.constant(stmt.tile.shape[0]) or 0) * 3 * _ACCESS
-        else:
+        elif not isinstance(stmt, Prefetch):
             values += expressions(stmt)[-1:]
             flat += _ACCESS if isinstance(stmt, Store) and stmt.buffer.scope != "registers" else 0
             if isinstance(stmt, Let):

@@ -212,6 +212,10 @@ class Memory:
         f.branch(full, lambda: self._write(pointer, value), lambda: self._masked_write("store", pointer, value, mask))
         return None
 
+    def prefetch(self, buffer: Buffer, index: Expr) -> None:
+        for_reading_into_every_cache = [constant(argument, "int32") for argument in (0, 3, 1)]
+        self.f.call("llvm.prefetch.p0", [self.pointer(buffer, Poly.of(index)), *for_reading_into_every_cache], None)
+
     def transpose(self, stmt: Transpose) -> None:
         f, side = self.f, make.constant(stmt.tile.shape[0]) or 0
         dtype = "uint8" if stmt.tile.dtype == "bool" else stmt.tile.dtype

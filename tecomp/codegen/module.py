@@ -10,7 +10,7 @@ from tecomp.codegen.statements import Writer
 from tecomp.errors import deep_stack
 from tecomp.ir import dtypes, frame
 from tecomp.ir.expr import Cast, Var
-from tecomp.ir.loops import THREADS, Buffer, Let, Program
+from tecomp.ir.loops import Buffer, Let, Program
 from tecomp.target import Target
 
 
@@ -32,9 +32,6 @@ def _function(module: Module, program: Program) -> str:
     def parameter(function: Function, thing: Var | Buffer) -> Value:
         if thing is FRAME:
             return Value("%frame", POINTER)
-        if thing is THREADS:
-            module.declarations["tecomp_thread_count"] = "declare i64 @tecomp_thread_count()"
-            return function.at_entry("call i64 @tecomp_thread_count()", dtypes.INDEX)
         slot = function.at_entry(f"getelementptr i64, ptr %frame, i64 {slots[thing]}", POINTER)
         dtype = POINTER if isinstance(thing, Buffer) else thing.dtype
         floats = dtype != POINTER and dtypes.is_float(dtype)

@@ -35,6 +35,8 @@ def apply(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value:
         return _evaluate(builder, root, dict(zip(variables, operands, strict=True)), operands[0].lanes)
     if isinstance(node, Cast):
         return cast(builder, operands[0], node.dtype)
+    if op == "block_size":
+        return _each_lane(builder, "tecomp_block_size", operands)
     return (_float if dtypes.is_float(operands[0].dtype) else _integer)(builder, op, *operands)
 
 
@@ -80,6 +82,8 @@ def _float(builder: Builder, op: str, *operands: Value) -> Value:
     match op:
         case "rounded":
             return a
+        case "opaque":
+            return builder.from_memory(a)
         case "neg":
             return builder.emit(f"fneg {a}", a.dtype, a.lanes)
         case "isnan":
@@ -92,6 +96,11 @@ def _float(builder: Builder, op: str, *operands: Value) -> Value:
         case "min" | "max":
             return _extreme(builder, op, a, b)
     name = ("fmod" if op == "truncmod" else op.removeprefix("libm_")) + "f" * (a.dtype == "float32")
+    return _each_lane(builder, name, operands)
+
+
+def _each_lane(builder: Builder, name: str, operands: Sequence[Value]) -> Value:
+    a = operands[0]
     if not a.lanes:
         return builder.call(name, operands, a.dtype)
     lanes = [[builder.extract(operand, lane) for operand in operands] for lane in range(a.lanes)]

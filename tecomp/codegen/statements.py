@@ -11,7 +11,22 @@ from tecomp.codegen.expressions import Evaluator
 from tecomp.codegen.function import FRAME, Function
 from tecomp.ir import dtypes, frame, make
 from tecomp.ir.expr import Var
-from tecomp.ir.loops import Allocate, Block, Buffer, Fail, For, Free, If, Invoke, Let, Stmt, Store, Transpose, written
+from tecomp.ir.loops import (
+    Allocate,
+    Block,
+    Buffer,
+    Fail,
+    For,
+    Free,
+    If,
+    Invoke,
+    Let,
+    Prefetch,
+    Stmt,
+    Store,
+    Transpose,
+    written,
+)
 
 _ALIGNMENT = 64
 _STACK_BUFFER_BYTES = 16 * 1024
@@ -62,6 +77,8 @@ class Writer:
                 f.fail_if(constant(True, "bool"), site, lambda: evaluator.value(detail))
             case Invoke():
                 self._invoke(stmt)
+            case Prefetch(buffer, (index,)):
+                evaluator.memory.prefetch(buffer, index)
             case Transpose():
                 evaluator.memory.transpose(stmt)
 

@@ -87,5 +87,5 @@ def plan(
                 )
         if auto:
             complete(schedule, contract.outputs, target, decide)
-        body, stages = lower_stages(schedule, buffers, target.vector_bytes)
+        body, stages = lower_stages(schedule, buffers, target)
         return Plan(schedule, Program(name, (*buffers.values(), *contract.variables, *strides), body), strides, stages)

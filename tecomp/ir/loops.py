@@ -13,9 +13,6 @@ from tecomp.ir.graph import Callback
 LoopKind = Literal["serial", "parallel", "unrolled", "vectorized"]
 Scope = Literal["argument", "scratch", "registers"]
 
-# The number of threads that a call may use. It shapes the tasks, and must never change a result.
-THREADS = Var("threads", nonnegative=True)
-
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
@@ -111,6 +108,14 @@ class Invoke:
 
 
 @dataclass(frozen=True)
+class Prefetch:
+    """A hint that an element will be needed soon. It may lie outside the buffer: nothing is read."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
 class Transpose:
     """Fills a square tile: `tile[c, r] = source[index + c]`, the flat `index` being taken at `row = r`.
 
@@ -123,7 +128,7 @@ class Transpose:
     row: Var
 
 
-Stmt = For | Store | Let | If | Allocate | Free | Fail | Invoke | Transpose
+Stmt = For | Store | Let | If | Allocate | Free | Fail | Invoke | Prefetch | Transpose
 Block = tuple[Stmt, ...]
 
 
@@ -159,6 +164,8 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
             return (stmt.condition,)
         case Fail():
             return (stmt.detail,)
+        case Prefetch():
+            return stmt.indices
         case Transpose():
             return (stmt.index,)
     return ()
@@ -177,6 +184,8 @@ def with_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             return replace(stmt, condition=change(stmt.condition))
         case Fail():
             return Fail(stmt.site, change(stmt.detail))
+        case Prefetch():
+            return Prefetch(stmt.buffer, tuple([change(index) for index in stmt.indices]))
         case Transpose():
             return replace(stmt, index=change(stmt.index))
     return stmt

@@ -50,6 +50,10 @@ PRIMITIVES: dict[str, Primitive] = {
     **_rows("rounded", 1, "fc", cost=0),  # its operand; keeps a multiply from fusing with an add that reads it
     **_rows("fma", 3, "f"),  # rounds once where the target has the instruction, else twice
     **_rows("lesser greater", 2, "f"),  # `min` and `max` that give their second operand if either is NaN
+    # (steps, most, least, others): the size of even blocks, as `schedule.domain.Blocks` says. Unless `others` is 0, it
+    # depends on the number of threads, so it must never shape a reduction.
+    **_rows("block_size", 4, "i"),
+    **_rows("opaque", 1, "f", cost=0),  # a constant whose value LLVM must not see
     **_rows("rarely", 1, "iuf", cost=0),  # marks a `then` branch of the vector math that is skipped if no lane takes it
     # Calls of the C library, one for each lane, which the vector math keeps for rare arguments.
     **_rows("libm_sin libm_cos libm_tan", 1, "f", cost=200),

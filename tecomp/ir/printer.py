@@ -36,6 +36,7 @@ from tecomp.ir.loops import (
     If,
     Invoke,
     Let,
+    Prefetch,
     Program,
     Stmt,
     Store,
@@ -191,6 +192,8 @@ class Printer:
             case Invoke():
                 *inputs, output = [self.name(buffer) for buffer in stmt.buffers]
                 return f"{output}[...] = callback({', '.join(inputs)})"
+            case Prefetch():
+                return f"prefetch({text(Load(stmt.buffer, stmt.indices))})"
             case Transpose():
                 row = f"{self.name(stmt.source)}[{text(stmt.index)}:][:{text(stmt.tile.shape[0])}]"
                 rows = f"{row} for {self.name(stmt.row)} in range({text(stmt.tile.shape[0])})"

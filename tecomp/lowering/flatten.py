@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tecomp.ir import make
 from tecomp.ir.expr import Expr, Load
-from tecomp.ir.loops import Block, Buffer, Stmt, Store, map_statements, with_expressions
+from tecomp.ir.loops import Block, Buffer, Prefetch, Stmt, Store, map_statements, with_expressions
 from tecomp.ir.traverse import rewrite
 
 
@@ -16,7 +17,7 @@ def flatten(block: Block) -> Block:
 
 def _statement(stmt: Stmt) -> Block:
     stmt = with_expressions(stmt, lambda value: rewrite(value, _load, enter=lambda node: not node.pure))
-    return (Store(stmt.buffer, _flat(stmt.buffer, stmt.indices), stmt.value) if isinstance(stmt, Store) else stmt,)
+    return (replace(stmt, indices=_flat(stmt.buffer, stmt.indices)) if isinstance(stmt, Store | Prefetch) else stmt,)
 
 
 def _load(node: Expr) -> Expr:

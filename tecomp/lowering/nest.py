@@ -13,6 +13,7 @@ from tecomp.schedule.domain import Domain, Loop, Root, Split
 from tecomp.schedule.formula import Formula, stage_facts
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
+from tecomp.target import Target
 
 # A vectorized axis of up to this many vectors is unrolled, and so can accumulate in registers.
 _UNROLLED_VECTORS = 8
@@ -53,9 +54,10 @@ class Nest:
     """`leaves` are the stage's, except that a vectorized axis is split into vectors, and their `lane` is innermost."""
 
     def __init__(
-        self, schedule: Schedule, stage: Stage, formula: Formula, region: Sequence[Root], vector_bytes: int
+        self, schedule: Schedule, stage: Stage, formula: Formula, region: Sequence[Root], target: Target
     ) -> None:
         self.schedule, self.stage, self.formula = schedule, stage, formula
+        self.target = target
         self.facts = stage_facts(schedule.facts, stage)
         self.lets: list[Let] = []
         self.domain = Domain([*region, *self._reduce_roots()], self.facts, self._name)
@@ -63,7 +65,7 @@ class Nest:
             self.domain.apply(relation)
         self.leaves, self.kinds = list(stage.leaves), dict(stage.kinds)
         self.roots_of, self.interleaved = dict(stage.roots_of), set(stage.interleaved)
-        self.lanes = formula.lanes(vector_bytes)
+        self.lanes = formula.lanes(target.vector_bytes)
         self.hosting: set[Var] = set()  # the leaves at which other stages are computed
         self.lane: Var | None = None
         self.vectors: Var | None = None  # the leaf that counts the vectors of the vectorized axis

@@ -8,6 +8,7 @@ from dataclasses import replace
 from tecomp.arith.facts import Facts
 from tecomp.ir.loops import Block, Program
 from tecomp.lowering.flatten import flatten
+from tecomp.lowering.interleave import interleave_vectors
 from tecomp.lowering.invariants import hoist_invariants
 from tecomp.lowering.partition import partition
 from tecomp.lowering.scratch import hoist_scratch
@@ -36,6 +37,7 @@ PASSES: tuple[Pass, ...] = (
     _with_facts(hoist_invariants),
     _on_body(transpose_tiles),
     _on_body(partition),
+    _on_body(interleave_vectors),
     lambda program, facts: split_complex(program),
     _on_body(hoist_scratch),
     _on_body(unroll),

@@ -32,6 +32,7 @@ from tecomp.schedule.domain import Root
 from tecomp.schedule.formula import Formula, Inliner
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Place, Stage
+from tecomp.target import Target
 
 
 class Lowered(NamedTuple):
@@ -39,8 +40,8 @@ class Lowered(NamedTuple):
     groups: list[list[Stage]]  # the stages of each top-level nest, its own last
 
 
-def lower_stages(schedule: Schedule, arguments: Mapping[Tensor, Buffer], vector_bytes: int) -> Lowered:
-    return _Builder(schedule, arguments, vector_bytes).build()
+def lower_stages(schedule: Schedule, arguments: Mapping[Tensor, Buffer], target: Target) -> Lowered:
+    return _Builder(schedule, arguments, target).build()
 
 
 def _whole(stage: Stage) -> list[Root]:
@@ -59,8 +60,8 @@ def _fill(buffer: Buffer, element: Callable[[Sequence[Var]], Expr], lanes: int) 
 
 
 class _Builder:
-    def __init__(self, schedule: Schedule, arguments: Mapping[Tensor, Buffer], vector_bytes: int) -> None:
-        self.schedule, self.vector_bytes = schedule, vector_bytes
+    def __init__(self, schedule: Schedule, arguments: Mapping[Tensor, Buffer], target: Target) -> None:
+        self.schedule, self.target = schedule, target
         self.buffers = dict(arguments)
         self.order = schedule.order([tensor for tensor in arguments if not isinstance(tensor.op, Placeholder)])
         self.position = {stage: at for at, stage in enumerate(self.order)}
@@ -102,7 +103,7 @@ class _Builder:
     def _nest(self, stage: Stage, region: Sequence[Root]) -> Nest:
         if stage not in self.formulas:
             self.formulas[stage] = self.inliner.formula(stage)
-        nest = Nest(self.schedule, stage, self.formulas[stage], region, self.vector_bytes)
+        nest = Nest(self.schedule, stage, self.formulas[stage], region, self.target)
         for axis, leaf in nest.standing_for.items():
             if Place(stage, axis) in self.places:
                 self.hosts[Place(stage, axis)][nest.var[leaf]] = [nest]

@@ -9,15 +9,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tecomp.ir import make
-from tecomp.ir.expr import TRUE, Expr, Reducer, Select, Var
+from tecomp.ir.expr import TRUE, Call, Expr, Read, Reducer, Select, Var
 from tecomp.ir.loops import Block, If
+from tecomp.ir.primitives import PRIMITIVES
 from tecomp.ir.reducers import builtin_reducer
-from tecomp.ir.traverse import combine, substitute_all
+from tecomp.ir.traverse import combine, substitute_all, walk
 from tecomp.lowering.nest import Cells, Nest, bind
 from tecomp.lowering.packing import Panel, make_panel
 from tecomp.lowering.shortcuts import watch_for_nan
 from tecomp.lowering.tile import Sink, Tile, accumulators, drain
 
+_SHORT_NODES = 8  # of an epilogue that is written out for each register of a tile
 _WIDER = {"float32": "float64", "complex64": "complex128"}
 
 
@@ -39,6 +41,11 @@ class _Levels:
         self.panels = self._panels()
         # Partial results can wait in the output itself.
         self.in_place = [buffer.dtype for buffer in output.buffers] == [x.dtype for x in self.outermost.identities]
+        self.short = len(
+            walk(*nest.formula.bodies, enter=lambda node: not isinstance(node, Read))
+        ) <= _SHORT_NODES and all(
+            PRIMITIVES[node.op].cost == 1 for node in walk(*nest.formula.bodies) if isinstance(node, Call)
+        )
         self.plain = nest.formula.bodies == nest.formula.results and not self.reduction.init
 
     def _leaf(self, axis: Var) -> Var:
@@ -53,7 +60,7 @@ class _Levels:
         return [make_panel(self.nest, operand, self._leaf(at), watch) for operand, at in places.items()]
 
     def build(self) -> Block:
-        return self._between(0, self.starts[0], self._level(0, self._finish))
+        return self._between(0, self.starts[0], self._level(0, Sink(self._finish, self.output, self.short)))
 
     def _between(self, start: int, stop: int, body: Block) -> Block:
         """`body` inside the stage's own loops number `start` to `stop`, with their panels."""
@@ -95,22 +102,30 @@ class _Levels:
             return combine(reducer, cells.load(), self._as(reducer, totals))
 
         if level or not data or len(blocks) > 1 or blocks[0].conditions:
-            inner = self._between(start, stop, self._level(level + 1, lambda totals: cells.store(merged(totals))))
+            inner = self._between(
+                start, stop, self._level(level + 1, Sink(lambda totals: cells.store(merged(totals)), cells))
+            )
             begin = drain(nest, data, start, cells.store(reducer.identities))
-            return (*allocations, *begin, *inner, *drain(nest, data, start, sink(cells.load())))
+            return (*allocations, *begin, *inner, *drain(nest, data, start, sink.store(cells.load())))
         # One loop over blocks: the first starts the totals and the last finishes them, so neither takes a pass.
         block, count = nest.var[blocks[0].leaf], blocks[0].extent
 
+        first = make.eq(block, 0)
+
         def carry(totals: Sequence[Expr]) -> Block:
-            first = make.eq(block, 0)
             values = [Select(first, *pair) for pair in zip(self._as(reducer, totals), merged(totals), strict=True)]
             if home and self.plain:
                 return cells.store(values)
             lets, names = bind("total", values)
-            return (*lets, If(make.eq(block, make.sub(count, 1)), sink(names), cells.store(names)))
+            return (*lets, If(make.eq(block, make.sub(count, 1)), sink.store(names), cells.store(names)))
 
-        inner = (*allocations, *self._between(start, stop, self._level(level + 1, carry)))
+        inner = (
+            *allocations,
+            *self._between(start, stop, self._level(level + 1, Sink(carry, cells, sink.short, first))),
+        )
         nonempty = make.lt(0, count)
         if nonempty is TRUE:
             return inner
-        return (If(nonempty, inner, nest.wrap(nest.loops(data, start), sink(reducer.identities), lambda leaf: False)),)
+        return (
+            If(nonempty, inner, nest.wrap(nest.loops(data, start), sink.store(reducer.identities), lambda leaf: False)),
+        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 
 from tecomp.ir import dtypes
-from tecomp.ir.expr import Call, Expr, Reduce, Reducer
+from tecomp.ir.expr import Call, Const, Expr, Reduce, Reducer
 from tecomp.ir.traverse import combine
 
 
@@ -14,6 +14,16 @@ def step(reducer: Reducer, totals: Sequence[Expr], sources: Sequence[Expr]) -> t
         case "sum", Call("mul", (a, b)) if dtypes.is_float(a.dtype):
             return (Call("fma", a, b, totals[0]),)
     return combine(reducer, totals, sources)
+
+
+def balanced(source: Expr) -> Expr:
+    """A source whose own add or subtraction is a multiply-add by 1, leaving the adders to the reduction."""
+    match source:
+        case Call("abs" | "neg", (operand,)):
+            return source.with_args([balanced(operand)])
+        case Call("add" | "sub" as op, (a, b)) if dtypes.is_float(a.dtype):
+            return Call("fma", b, Call("opaque", Const(1 if op == "add" else -1, a.dtype)), a)
+    return source
 
 
 def unchecked_step(reducer: Reducer, totals: Sequence[Expr], sources: Sequence[Expr]) -> tuple[Expr, ...]:

@@ -9,7 +9,7 @@ from tecomp.arith.formulas import FormulaSimplifier
 from tecomp.arith.polynomial import Poly
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import FALSE, ONE, TRUE, ZERO, Call, Const, Expr, Var
-from tecomp.ir.loops import Block, For, If, Let, Stmt, Store, guarded, with_expressions
+from tecomp.ir.loops import Block, For, If, Let, Prefetch, Stmt, Store, guarded, with_expressions
 from tecomp.ir.traverse import substitute
 
 
@@ -58,6 +58,8 @@ def _simplify(block: Block, facts: Facts, fixed: dict[Var, Expr]) -> Block:
             case Store():
                 indices = tuple([simplifier.index(index) for index in stmt.indices])
                 result.append(Store(stmt.buffer, indices, simplifier.value(stmt.value)))
+            case Prefetch():
+                result.append(with_expressions(stmt, simplifier.index))
             case Let() if stmt.value.pure:
                 result.append(stmt)
                 facts = facts_after(facts, stmt)

@@ -5,22 +5,32 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
-from tecomp.ir import make
-from tecomp.ir.expr import ZERO, Call, Checked, Const, Expr, Range, Read, Reduce, Reducer, Var
-from tecomp.ir.loops import Allocate, Block, If, Scope, guarded, scratch
+from tecomp.ir import dtypes, make
+from tecomp.ir.expr import FALSE, TRUE, ZERO, Call, Checked, Const, Expr, Range, Read, Reduce, Reducer, Var
+from tecomp.ir.loops import Allocate, Block, If, Prefetch, Scope, guarded, map_expressions, scratch
 from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import combine, replace, substitute, substitute_all, walk
 from tecomp.lowering.nest import Cells, Nest
 from tecomp.lowering.packing import Panel
-from tecomp.lowering.shortcuts import step, unchecked_step
+from tecomp.lowering.shortcuts import balanced, step, unchecked_step
 from tecomp.schedule.domain import Loop
 from tecomp.schedule.formula import cotangent_product
 
-Sink = Callable[[Sequence[Expr]], Block]  # what to do with finished totals
 Step = Callable[[Reducer, Sequence[Expr], Sequence[Expr]], tuple[Expr, ...]]
 
 _MOST_REGISTERS = 64  # a larger tile would only be spilled, slowly and with much code
+
+
+class Sink(NamedTuple):
+    """What to do with finished totals."""
+
+    store: Callable[[Sequence[Expr]], Block]
+    cells: Cells  # where they go
+    short: bool = True  # whether its code can be repeated for each register
+    case: Expr = TRUE  # a condition in it that is the same for a whole tile
 
 
 def accumulators(nest: Nest, leaves: Sequence[Var], reducer: Reducer, scope: Scope = "scratch") -> tuple[Cells, Block]:
@@ -52,6 +62,8 @@ class Tile:
         elements: dict[Expr, Expr] = {panel.operand: panel.element for panel in panels}
         parts = [nest.domain.at(replace(part, elements)) for part in (*reduction.sources, reduction.where)]
         self.sources = [make.cast(part, like.dtype) for part, like in zip(parts, reducer.identities, strict=False)]
+        if panels and nest.target.adds_apart:
+            self.sources = list(map(balanced, self.sources))
         self.where = parts[-1]
         self.loops = nest.loops(inside, start)
 
@@ -66,7 +78,7 @@ class Tile:
         begin = nest.wrap(sorted(loops, key=lambda loop: loop.leaf is nest.lane), cells.store(self.reducer.identities))
         update = self._update(self.loops, cells, self.sources, step)
         folding, totals = self._fold(cells)
-        end = () if in_place and plain else drain(nest, self.data, self.start, (*folding, *sink(totals)))
+        end = () if in_place and plain else drain(nest, self.data, self.start, (*folding, *sink.store(totals)))
         return (*allocations, *begin, *update, *end)
 
     def _update(self, loops: Sequence[Loop], cells: Cells, sources: Sequence[Expr], advance: Step) -> Block:
@@ -101,26 +113,62 @@ class Tile:
         cells, allocations = accumulators(nest, self.leaves, self.reducer, "registers")
         folding, totals = self._fold(cells)
         if all(nest.bound(leaf) == 1 for leaf in self.data if leaf is not nest.lane):
-            return (
-                *allocations,
-                *self._accumulate(cells, None),
-                *drain(nest, self.data, self.start, (*folding, *sink(totals))),
-            )
-        # A loop that is not unrolled cannot index registers, so the totals pass through memory.
+            leaving = drain(nest, self.data, self.start, (*folding, *sink.store(totals)))
+            return (*allocations, *self._accumulate(cells, self.loops), *leaving)
+        # A loop that is not unrolled cannot index registers, so at an edge the totals pass through memory.
         spill, more = accumulators(nest, self.data, self.reducer)
+        contiguous = self._is_contiguous(sink.cells)
+        direct = self._fills(self.data) if sink.short and contiguous else FALSE
 
-        def version(count: int | None) -> Block:
-            leaving = nest.wrap(self._counted(nest.whole(self.data), count), (*folding, *spill.store(totals)))
-            return (*self._accumulate(cells, count), *leaving)
+        def version(loops: Sequence[Loop], count: int | None = None, direct: Expr = FALSE) -> Block:
+            spilling = nest.wrap(self._counted(nest.whole(self.data), count), (*folding, *spill.store(totals)))
+            if direct is not FALSE:
+                leaving = nest.wrap(nest.whole(self.data), (*folding, *sink.store(totals)))
+                spilling = (If(direct, _unswitched(leaving, sink.case), spilling),)
+            return (*self._accumulate(cells, self._counted(loops, count), count), *spilling)
 
-        vectors = next((loop for loop in self.loops if loop.leaf is nest.vectors and self._overruns(loop)), None)
-        if vectors is None:
-            body = version(None)
-        else:  # a narrower tile for each number of vectors that the edge may leave
-            body = ()
-            for count in range(1, nest.bound(vectors.leaf) + 1):
-                body = (If(make.le(count, vectors.extent), version(count), body),)
-        return (*allocations, *more, *body, *drain(nest, self.data, self.start, sink(spill.load())))
+        row = [loop for loop in self.loops if loop.leaf in (nest.vectors, nest.lane) and loop.leaf in self.data]
+        if len(row) < 2 or not self._overruns(row[0]):
+            body = version(self.loops, direct=direct)
+        elif self._has_spare_lanes(row[1]):  # a narrower tile for each number of vectors that the edge may leave
+            body, most = (), nest.bound(row[0].leaf)
+            for count in range(1, most + 1):
+                narrower = version(self.loops, count, direct if count == most else FALSE)
+                body = (If(make.le(count, row[0].extent), narrower, body),)
+        else:  # one version with no masks, and one with a mask on every vector
+            wide = self._fills([loop.leaf for loop in row])
+            unmasked = [nest.whole([loop.leaf])[0] if loop in row else loop for loop in self.loops]
+            body = (If(wide, version(unmasked, direct=direct), version(self.loops)),)
+        rest = guarded(make.negate(direct), drain(nest, self.data, self.start, sink.store(spill.load())))
+        return (*allocations, *more, *(self._prefetch(sink.cells) if contiguous else ()), *body, *rest)
+
+    def _is_contiguous(self, cells: Cells) -> bool:
+        """Whether the tile's lanes, if they are outputs, are neighbours there."""
+        if self.nest.lane not in self.data:
+            return True
+        address = self.nest.facts.normal(make.total(map(make.mul, cells.indices, cells.buffers[0].strides)))
+        linear = address.linear_in(self.nest.var[self.nest.lane])
+        return linear is not None and linear[0].constant == 1
+
+    def _fills(self, leaves: Sequence[Var]) -> Expr:
+        """Whether these data loops run in full all over the tile. Each is shortest at the others' last steps."""
+        nest = self.nest
+        last: dict[Var, Expr] = {nest.var[leaf]: Const(nest.bound(leaf) - 1) for leaf in self.data}
+        loops = [loop for loop in self.loops if loop.leaf in leaves]
+        if any(loop.conditions for loop in self.loops if loop.leaf in self.data):
+            return FALSE
+        remainders = [x for x in walk(*[loop.extent for loop in loops]) if isinstance(x, Call) and x.op == "floormod"]
+        if any(not remainder.free.isdisjoint(last) for remainder in remainders):  # then it need not be
+            return FALSE
+        return make.all_of([make.le(nest.bound(leaf), substitute(extent, last)) for leaf, extent, _ in loops])
+
+    def _prefetch(self, cells: Cells) -> Block:
+        """A packed contraction visits its outputs too seldom for them to be in the cache, or to be foreseen."""
+        nest, buffer = self.nest, cells.buffers[0]
+        if not self.panels or nest.lane not in self.data or buffer.padded or dtypes.is_complex(buffer.dtype):
+            return ()
+        first = substitute_all(cells.indices, {nest.var[nest.lane]: ZERO})
+        return nest.wrap(nest.whole([leaf for leaf in self.data if leaf is not nest.lane]), (Prefetch(buffer, first),))
 
     def _counted(self, loops: Sequence[Loop], count: int | None) -> list[Loop]:
         return [x._replace(extent=Const(count)) if count and x.leaf is self.nest.vectors else x for x in loops]
@@ -137,12 +185,12 @@ class Tile:
             and not any(self.nest.var[panel.at] in inner for panel in self.panels)
         )
 
-    def _accumulate(self, cells: Cells, count: int | None) -> Block:
+    def _accumulate(self, cells: Cells, given: Sequence[Loop], count: int | None = None) -> Block:
         """Fill the registers. Work past the stage's edge is cheaper than branches, and its results are dropped."""
         nest = self.nest
         loops, repeats, exists = [], dict[Var, Expr](), []
-        for loop in self._counted(self.loops, count):
-            overruns = self._overruns(loop) and loop.leaf not in (nest.vectors, nest.lane)
+        for loop in given:
+            overruns = self._overruns(loop) and loop.leaf is not nest.lane and not isinstance(loop.extent, Const)
             if overruns and self.where.free.isdisjoint([nest.var[loop.leaf]]):  # the last row stands in for the rest
                 repeats[nest.var[loop.leaf]] = make.minimum(nest.var[loop.leaf], make.sub(loop.extent, 1))
                 exists.append(make.lt(0, loop.extent))
@@ -189,3 +237,10 @@ class Tile:
             span = Range(nest.var[row[0]], ZERO, Const(nest.bound(row[0])))
             value = Reduce(builtin_reducer("sum", dtype), [value], [span])
         return (*allocations, *begin, *adding), Call("isnan", value)
+
+
+def _unswitched(block: Block, condition: Expr) -> Block:
+    if condition is TRUE:
+        return block
+    then, otherwise = [map_expressions(block, partial(replace, mapping={condition: truth})) for truth in (TRUE, FALSE)]
+    return (If(condition, then, otherwise),)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from tecomp.ir import dtypes
 from tecomp.ir.expr import ZERO, Call, Expr, Load, Read, Select, Var
 from tecomp.ir.loops import (
-    THREADS,
     Allocate,
     Block,
     Buffer,
@@ -26,7 +25,7 @@ from tecomp.ir.traverse import walk
 
 def verify(program: Program) -> None:
     """Raises AssertionError at the first fault."""
-    _block(program.body, {THREADS, *program.params})
+    _block(program.body, set(program.params))
 
 
 def _block(block: Block, outer: set[Var | Buffer]) -> None:

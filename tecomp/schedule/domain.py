@@ -8,8 +8,7 @@ from typing import NamedTuple
 from tecomp.arith.facts import Facts
 from tecomp.arith.polynomial import Poly
 from tecomp.ir import make
-from tecomp.ir.expr import ONE, ZERO, Const, Expr, Var
-from tecomp.ir.loops import THREADS
+from tecomp.ir.expr import ONE, ZERO, Call, Const, Expr, Var
 from tecomp.ir.traverse import substitute
 
 
@@ -34,8 +33,8 @@ class Parts(NamedTuple):
 class Blocks(NamedTuple):
     """A split into even blocks of at most `most` steps, each a `multiple`.
 
-    If `among` is given, blocks shrink, down to `least`, until their number times the extents of those axes is a
-    multiple of the number of threads.
+    If `among` is given, blocks shrink, down to `least`, until they and those axes make tasks that the threads can
+    share evenly.
     """
 
     parent: Var
@@ -127,14 +126,11 @@ class Domain:
         if known is not None and known <= units * multiple and relation.among is None:
             return Const(units * multiple), Const(units * multiple), multiple
         whole = self._count(extent, Const(multiple))
-        count = make.maximum(self._count(whole, Const(units)), 1)
-        if relation.among is not None:
-            others = make.maximum(make.product([self.extent[axis] for axis in relation.among]), 1)
-            threads = make.maximum(THREADS, 1)
-            wanted = make.ceildiv(make.mul(make.ceildiv(make.mul(count, others), threads), threads), others)
-            # With plenty of tasks already, a remainder matters less than smaller blocks would cost.
-            count = make.select(make.lt(make.mul(count, others), make.mul(threads, 4)), wanted, count)
-        size = make.maximum(make.minimum(make.maximum(make.ceildiv(whole, count), least), units), 1)
+        others = make.product([self.extent[axis] for axis in relation.among or ()])
+        size: Expr = Call("block_size", whole, Const(units), Const(least), ZERO if relation.among is None else others)
+        if isinstance(whole, Const) and relation.among is None:
+            size = make.ceildiv(whole, make.maximum(make.ceildiv(whole, units), 1))
+        size = make.maximum(make.minimum(size, units), 1)
         named = ONE if units == 1 else size if isinstance(size, Const) else self._name(relation.inner, size)
         return make.mul(named, multiple), Const(units * multiple), multiple
 
