@@ -49,6 +49,11 @@ class Target:
         return self.arch == "aarch64" or "fma" in self.enabled
 
     @property
+    def adds_apart(self) -> bool:
+        """Whether adds may have units of their own, so that a multiply-add by 1 finds another one free."""
+        return self.arch == "x86_64" and self.fma
+
+    @property
     def masks(self) -> bool:
         """Whether lanes of 32 and 64 bits have masked loads and stores."""
         return "avx" in self.enabled

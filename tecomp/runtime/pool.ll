@@ -190,9 +190,42 @@ finish:
   ret void
 }
 
-define hidden i64 @tecomp_thread_count() nounwind {
+; Even blocks of at most %most steps. If they are tasks, %others times over, they shrink to suit the threads.
+define hidden i64 @tecomp_block_size(i64 %steps, i64 %most, i64 %least, i64 %others) nounwind {
+start:
+  %some = call i64 @llvm.smax.i64(i64 %steps, i64 1)
+  %last = sub i64 %some, 1
+  %further = udiv i64 %last, %most
+  %fewest = add i64 %further, 1
   %threads = load atomic i64, ptr @tecomp_threads monotonic, align 8
-  ret i64 %threads
+  %tasks = mul i64 %fewest, %others
+  %plenty = shl i64 %threads, 4
+  %less = sub i64 %tasks, 1
+  %scarce = icmp ult i64 %less, %plenty
+  %splits = icmp sgt i64 %some, %least
+  %matters = and i1 %scarce, %splits
+  br i1 %matters, label %share, label %divide
+share:
+  ; The other tasks may be uneven, so the threads share this axis alone if its blocks can stay long.
+  %enough = mul i64 %plenty, %least
+  %quarter = lshr i64 %enough, 2
+  %long = icmp sge i64 %some, %quarter
+  %beside = select i1 %long, i64 1, i64 %others
+  %counted = mul i64 %fewest, %beside
+  %counted.last = sub i64 %counted, 1
+  %rounds.last = udiv i64 %counted.last, %threads
+  %rounds = add i64 %rounds.last, 1
+  %even = mul i64 %rounds, %threads
+  %even.last = sub i64 %even, 1
+  %wanted.last = udiv i64 %even.last, %beside
+  %wanted = add i64 %wanted.last, 1
+  br label %divide
+divide:
+  %blocks = phi i64 [%fewest, %start], [%wanted, %share]
+  %size.last = udiv i64 %last, %blocks
+  %size = add i64 %size.last, 1
+  %result = call i64 @llvm.smax.i64(i64 %size, i64 %least)
+  ret i64 %result
 }
 
 define hidden i64 @tecomp_parallel(ptr %task, ptr %closure, i64 %count, i64 %nanoseconds) nounwind {
