@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tecomp.arith.facts import Facts
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import FALSE, TRUE, Call, Checked, Expr, Load, Range, Read, Reduce, Select, Var
+from tecomp.ir.expr import FALSE, ONE, TRUE, ZERO, Call, Checked, Expr, Load, Range, Read, Reduce, Select, Var
 from tecomp.ir.traverse import substitute_all, walk
 
 COMPARISONS = ("lt", "le", "eq", "ne")
@@ -76,12 +76,14 @@ class FormulaSimplifier:
     def _reduction(self, node: Reduce) -> Reduce:
         inner, ranges = self, []
         renamed: dict[Var, Expr] = {}
-        for var, *bounds in node.ranges:
+        for original, *bounds in node.ranges:
+            var = original
             start, stop = [inner.index(bound) for bound in substitute_all(bounds, renamed)]
             if var in inner.facts.ranges:  # an enclosing reduction runs over the same axis
-                fresh = renamed[var] = Var(var.name)
-                var = fresh
+                var = renamed[original] = Var(var.name)
             ranges.append(Range(var, start, stop))
+            if (start, stop) == (ZERO, ONE):
+                renamed[original] = ZERO
             inner = FormulaSimplifier(inner.facts.with_range(var, start, make.sub(stop, 1)))
         *sources, where = [inner.value(part) for part in substitute_all([*node.sources, node.where], renamed)]
         return Reduce(node.reducer, sources, ranges, where, [self.value(value) for value in node.init])

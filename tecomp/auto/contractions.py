@@ -19,10 +19,12 @@ _DEPTH = 512  # steps of the reduction between two visits to a tile's totals
 _PANEL_SHARE = 0.375  # of the second cache; rows and totals pass through the rest
 _WINDOW_DEPTH = 576  # for a convolution, whose totals are scattered
 _WINDOW_STEPS = 128  # of the inner reduce axes that are never cut
+_STREAMED_COLUMNS = 2048  # in a task; the prefetcher needs long runs
+_UNROLLED_STEPS = 7
 _MOST_ROWS = 1536  # in a task; a buffer of partial totals is this long
 _LEAST_ROWS = 32  # in a task, which packs its panels anew
 _FEW_ROWS = 12  # up to here, packing costs more than it saves
-_STREAMED_DEPTH = 16  # rows of an unpacked operand that are read side by side
+_STREAMED_DEPTH = 32  # rows of an unpacked operand that are read side by side
 _SMALL_OUTPUT = 128 * 128  # elements that are too few to share among threads
 _CHUNK = 1024  # steps of such a contraction in one task
 
@@ -121,7 +123,9 @@ def schedule_contraction(work: Work, found: Contraction) -> None:
         column_blocks, columns = stage.block(columns, panel, tile_columns)
         row_blocks, rows = stage.block(rows, _MOST_ROWS, tile_rows)
     elif few_rows or (sizes.at_most(height, 4 * _LEAST_ROWS) and not sizes.at_most(width, 4 * tile_columns)):
-        column_blocks, columns = stage.spread(columns, panel * (4 if streams else 1), tile_columns, tile_columns, batch)
+        column_blocks, columns = stage.spread(
+            columns, _STREAMED_COLUMNS if streams else panel, tile_columns, tile_columns, batch
+        )
         row_blocks, rows = stage.block(rows, 4 * _LEAST_ROWS + tile_rows, tile_rows)
     else:
         column_blocks, columns = stage.block(columns, panel, tile_columns)
@@ -158,7 +162,7 @@ def _reduction_blocks(work: Work, depth: int) -> tuple[Var, list[Var], int]:
         if steps * most > _WINDOW_STEPS:
             break
         leaf = work.merge(groups.pop())
-        if not inside and make.constant(size) is not None and most <= 4:
+        if make.constant(size) is not None and steps * most <= _UNROLLED_STEPS:
             stage.unroll(leaf)
         inside, steps = [leaf, *inside], steps * most
     count = max((_WINDOW_DEPTH if inside and depth == _DEPTH else depth) // steps, 1)

@@ -11,7 +11,7 @@ from tecomp.ir.graph import ScatterAdd
 
 _CHUNK = 4096  # elements of a long row in one task
 _LONG_ROW = 8 * _CHUNK
-_TRANSPOSED_TILE_BYTES = 256  # a side of a tile; its lines stay in the first cache while they are half used
+_TRANSPOSED_TILE_BYTES = 1024  # a side of a tile; its lines of output stay cached while they are part written
 
 
 def _vectors_per_step(work: Work, axis: Var) -> int:
@@ -43,15 +43,14 @@ def schedule_map(work: Work) -> None:
 
 
 def _transposed(work: Work, outer: Sequence[Var], across: Var, run: Sequence[Var]) -> None:
-    """Tiles of squares, each square with the contiguous axis of a read directly around the lanes."""
+    """Tiles, in which the contiguous axis of a read is the loop directly around the lanes."""
     stage, lanes = work.stage, work.lanes
     side = max(_TRANSPOSED_TILE_BYTES * lanes // work.target.vector_bytes, lanes)
     columns, column = stage.split(work.merge(run), side)
     rows, row = stage.split(work.leaf[across], side)
     vectors, vector = stage.split(column, lanes)
-    squares, row = stage.split(row, lanes)
     tasks = [*work.leaves(outer), rows, columns]
-    work.arrange([*tasks, squares, vectors, row, vector])
+    work.arrange([*tasks, vectors, row, vector])
     stage.vectorize(vector)
     work.share(tasks)
 

@@ -20,6 +20,7 @@ _STREAMS = 8  # rows that are read side by side; more would defeat the prefetche
 _STRIP_BYTES = 8192  # of partial totals, which stay in the first cache
 _SHARING_ROWS = 4  # outputs that use one load of a shared operand
 _CHUNK = 16384  # elements of a long reduction in one task
+_POSITION_BLOCK = 1 << 20  # steps within which positions are counted in 32 bits
 _FEW_OUTPUTS = 16
 _FEW_COLUMNS = 4096
 
@@ -28,6 +29,10 @@ def needs_blocks(work: Work) -> bool:
     """Whether a long run of additions would lose accuracy."""
     reduction = work.formula.reduction
     return reduction is not None and reduction.reducer.kind == "sum" and dtypes.component(reduction.dtype) == "float32"
+
+
+def _seeks_position(work: Work) -> bool:
+    return work.formula.reduction is not None and work.formula.reduction.reducer.kind in ("argmin", "argmax")
 
 
 def main_read(work: Work) -> Access:
@@ -88,7 +93,7 @@ def schedule_reduction(work: Work, read: Access) -> None:
 def _accumulators(work: Work) -> int:
     """Enough to hide the latency of each step."""
     assert work.formula.reduction is not None
-    return 2 if len(work.formula.reduction.sources) > 1 or work.cost > 24 else 4
+    return 2 if len(work.formula.reduction.sources) > 1 + _seeks_position(work) or work.cost > 24 else 4
 
 
 def _along(work: Work, read: Access, order: Sequence[Var], run: Sequence[Var]) -> None:
@@ -109,6 +114,10 @@ def _along(work: Work, read: Access, order: Sequence[Var], run: Sequence[Var]) -
         outer.append(blocks)
         stage.accumulate_at(blocks)
         stage.widen()
+    elif _seeks_position(work) and total is None:
+        blocks, terms = stage.split(terms, _POSITION_BLOCK)
+        outer.append(blocks)
+        stage.accumulate_at(blocks)
     steps, vector = stage.split(terms, width)
     work.arrange([*tasks, *outer, steps, *tile, vector])
     stage.vectorize(vector)
@@ -120,24 +129,27 @@ def _across(work: Work, read: Access, order: Sequence[Var], run: Sequence[Var]) 
     stage, sizes, tasks = work.stage, work.sizes, work.leaves(order)
     reducing, depth = work.leaves(work.reducing), work.volume(work.reducing)
     window = read.is_window(work.axes, work.reducing)
-    fixed = not work.range_variables and all(bound.pure for span in stage.spans for bound in span[1:])
+    fixed = all(bound.pure for span in stage.spans for bound in span[1:])
     unrolled = fixed and (make.constant(depth) or _WINDOW) * (work.cost + 1) <= _UNROLLED_WINDOW * 4
-    width = work.lanes * (2 if unrolled else _accumulators(work))
+    streaming = fixed and not window and not unrolled and not sizes.at_most(depth, 2 * _STREAMS)
+    width = work.lanes * (
+        2 if unrolled else _accumulators(work) * (2 if streaming and not _seeks_position(work) else 1)
+    )
     strip = _STRIP_BYTES * work.lanes // work.target.vector_bytes
     if work.is_threaded:
         strips, columns = stage.spread(work.merge(run), strip, width, width, tasks)
     else:
         strips, columns = stage.split(work.merge(run), strip)
     steps, vector = stage.split(columns, width)
-    if fixed and sizes.at_most(depth, _WINDOW if window else 2 * _STREAMS, default=window):
+    if fixed and not streaming and sizes.at_most(depth, _WINDOW, default=True):
         work.arrange([*tasks, strips, steps, *reducing, vector])
         for leaf in reducing if unrolled else ():
             stage.unroll(leaf)
     else:
         # A few rows at a time, along a strip; but a window comes back to the lines that it has just read.
-        blocks, rows = stage.split(reducing[-1], BLOCK_TERMS if window or not fixed else _STREAMS)
+        blocks, rows = stage.split(reducing[-1], _STREAMS if streaming else BLOCK_TERMS)
         outer = [*reducing[:-1], blocks]
-        inner = [steps, *outer] if window or not fixed else [*outer, steps]
+        inner = [*outer, steps] if streaming else [steps, *outer]
         work.arrange([*tasks, strips, *inner, rows, vector])
         stage.accumulate_at(inner[-1])
         if needs_blocks(work) and not (fixed and sizes.at_most(depth, BLOCK_TERMS * _STREAMS)):

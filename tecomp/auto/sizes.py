@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 
 from tecomp.arith.facts import Facts
 from tecomp.ir import make
-from tecomp.ir.expr import Const, Expr
+from tecomp.ir.expr import Const, Expr, Var
 from tecomp.schedule.formula import stage_facts
 from tecomp.schedule.stage import Stage
 
 Decide = Callable[[Expr, bool], bool]  # a condition on the parameters, and the answer for large arrays
 
-_TYPICAL = 1024  # steps of a range that comes from data
+_UNBOUNDED = 1 << 24  # stands for the steps of a range that has no known bound
 
 
 class Sizes:
@@ -25,6 +25,10 @@ class Sizes:
         if (known := make.constant(size)) is not None:
             return known <= limit
         return self._ask(make.le(size, limit), default)
+
+    def pin(self, size: Var, values: Iterable[int]) -> int | None:
+        """Which of these the size is. As no default says so, the plan may rely on it."""
+        return next((value for value in values if self._ask(make.eq(size, value), default=False)), None)
 
     def few_and_long(self, count: Expr, few: int, length: Expr, long: int, default: bool = False) -> bool:
         """One question, so that the two sizes together make two variants."""
@@ -48,7 +52,7 @@ class Sizes:
             size = self._facts.simplify(make.sub(stop, start))
             if not size.pure or not size.free.isdisjoint(stage.roots_of):
                 most = facts.greatest(size)
-                size = Const(_TYPICAL if most is None else most)
+                size = Const(_UNBOUNDED if most is None else most)
             sizes.append(size)
         return sizes
 

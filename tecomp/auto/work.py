@@ -18,6 +18,7 @@ from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
 from tecomp.target import Target
 
+_APART = 16  # windows that move this far at a step count as separate blocks
 _LEAST_THREADED = 4096  # instructions; a stage known to be smaller gets no parallel loop
 
 
@@ -52,7 +53,9 @@ class Access(NamedTuple):
 
     def is_window(self, data: Collection[Var], reducing: Collection[Var]) -> bool:
         """Whether a subscript slides over data axes and reduce axes at once, as a convolution's does."""
-        return any(not index.free.isdisjoint(data) and not index.free.isdisjoint(reducing) for index in self.indices)
+        indices = [Poly.of(index) for index in self.indices if not index.free.isdisjoint(reducing)]
+        steps = [index.linear_in(axis) for index in indices for axis in data if axis in index.free]
+        return any(step is None or abs(step[0].constant or 0) < _APART for step in steps)
 
 
 def node_cost(node: Expr) -> int:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tecomp.arith.polynomial import Monomial, Poly
-from tecomp.codegen.builder import Value, constant, llvm_type
+from tecomp.codegen.builder import POINTER, Value, constant, llvm_type
 from tecomp.codegen.function import Function
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import Call, Const, Expr
@@ -65,12 +66,31 @@ class Memory:
         alignment = constant(dtypes.itemsize(value.dtype), "int32")
         self.f.call(f"llvm.masked.{kind}.{value.suffix}.{pointer.suffix}", [value, pointer, alignment, mask], None)
 
-    def _is_full(self) -> Value | None:
-        """A test of whether no lane is idle, where the extent alone can tell."""
-        vector = self.f.vector
-        if vector.conditional or vector.extent is None or isinstance(vector.extent, Const):
-            return None
-        return self.value(make.le(vector.lanes, vector.extent))
+    def _is_masked_natively(self, dtype: str) -> bool:
+        return self.f.target.avx512 or (self.f.target.masks and dtypes.itemsize(dtype) >= 4)
+
+    def _is_full(self) -> Value:
+        assert self.f.vector.extent is not None
+        return self.value(make.le(self.f.vector.lanes, self.f.vector.extent))
+
+    def _copy_busy_lanes(self, source: Value, destination: Value, dtype: str) -> None:
+        """Of a vector that is not full: one piece for each bit of its extent."""
+        f, extent = self.f, self.f.vector.extent
+        assert extent is not None
+
+        def copy(lanes: int) -> None:
+            start = self.value(make.binary("and", extent, -2 * lanes))
+            piece = self._read(f.offset(source, dtype, start), dtype, lanes if lanes > 1 else 0)
+            self._write(f.offset(destination, dtype, start), piece)
+
+        for bit in reversed(range(f.vector.lanes.bit_length() - 1)):
+            needed = self.value(make.ne(make.binary("and", extent, 1 << bit), 0))
+            f.branch(needed, partial(copy, 1 << bit), lambda: None)
+
+    def _on_stack(self, value: Value) -> Value:
+        place = self.f.at_entry(f"alloca {value.type}", POINTER)
+        self._write(place, value)
+        return place
 
     def _reversed(self, value: Value) -> Value:
         return self.f.shuffle(value, value, range(value.lanes)[::-1])
@@ -136,16 +156,18 @@ class Memory:
         return None
 
     def _load_row(self, buffer: Buffer, pointer: Value, dtype: str) -> Value:
-        f, lanes, target = self.f, self.f.vector.lanes, self.f.target
+        f, lanes = self.f, self.f.vector.lanes
         if not f.vector.masks or buffer.padded or buffer.scope == "registers":
             return self._read(pointer, dtype, lanes)
-        native = target.avx512 or (target.masks and dtypes.itemsize(dtype) >= 4)
-        full, mask = None if native else self._is_full(), self._mask()
-        if full is None:
-            return self._masked_read("load", pointer, dtype, mask)
-        result: Value = f.branch(
-            full, lambda: self._read(pointer, dtype, lanes), lambda: self._masked_read("load", pointer, dtype, mask)
-        )
+        if f.vector.conditional or self._is_masked_natively(dtype):
+            return self._masked_read("load", pointer, dtype, self._mask())
+
+        def in_pieces() -> Value:
+            place = self._on_stack(constant(0, dtype, lanes))
+            self._copy_busy_lanes(pointer, place, dtype)
+            return self._read(place, dtype, lanes)
+
+        result: Value = f.branch(self._is_full(), lambda: self._read(pointer, dtype, lanes), in_pieces)
         return result
 
     def _load_spaced(self, buffer: Buffer, first: Poly, dtype: str, distances: Sequence[int]) -> Value:
@@ -205,11 +227,13 @@ class Memory:
             return self._write(pointer, f.select(mask, value, self._read(pointer, value.dtype, value.lanes)))
         if buffer.padded:
             return self._write(pointer, f.select(mask, value, constant(0, value.dtype, value.lanes)))
-        # Before AVX-512, a masked store costs ten plain ones or more.
-        full = None if f.target.avx512 else self._is_full()
-        if full is None:
+        if f.vector.conditional or (f.target.quick_masked_stores and self._is_masked_natively(value.dtype)):
             return self._masked_write("store", pointer, value, mask)
-        f.branch(full, lambda: self._write(pointer, value), lambda: self._masked_write("store", pointer, value, mask))
+        f.branch(
+            self._is_full(),
+            lambda: self._write(pointer, value),
+            lambda: self._copy_busy_lanes(self._on_stack(value), pointer, value.dtype),
+        )
         return None
 
     def prefetch(self, buffer: Buffer, index: Expr) -> None:

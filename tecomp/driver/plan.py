@@ -71,7 +71,10 @@ def plan(
     decide: Decide,
     name: str,
 ) -> Plan:
-    """`decide(condition, default)` answers the scheduler's questions about sizes. The answers affect speed alone."""
+    """`decide(condition, default)` answers the scheduler's questions about sizes.
+
+    The plan is right for every call that agrees with those answers that are not the default.
+    """
     with deep_stack:
         tensors = [*[arg for arg in contract.args if isinstance(arg, Tensor)], *contract.hidden]
         buffers, strides = argument_buffers(tensors, layouts)

@@ -17,8 +17,8 @@ def _extreme(dtype: str, greatest: bool) -> Const:
 
 
 @functools.cache
-def builtin_reducer(kind: str, dtype: str) -> Reducer:
-    """`sum`, `prod`, `min` or `max` of one value; `argmin` or `argmax` of (value, int64 position)."""
+def builtin_reducer(kind: str, dtype: str, position: str = dtypes.INDEX) -> Reducer:
+    """`sum`, `prod`, `min` or `max` of one value; `argmin` or `argmax` of (value, position)."""
     a, b = Var("a", dtype), Var("b", dtype)
     if kind in ("sum", "prod"):
         step = Call("add" if kind == "sum" else "mul", a, b)
@@ -28,12 +28,14 @@ def builtin_reducer(kind: str, dtype: str) -> Reducer:
         return Reducer(kind, kind, (a,), (b,), (Call(kind, a, b),), (identity,))
     # Ties go to the lower position, so any order gives the first one. An axis may start below 0, so the
     # caller gives positions from the axis's start; the identity's -1 is the highest when unsigned.
-    i, j = Var("i"), Var("j")
+    i, j = Var("i", position), Var("j", position)
     better: Expr = Call("lt", b, a) if kind == "argmin" else Call("lt", a, b)
     tied: Expr = Call("eq", a, b)
     if dtypes.kind(dtype) in "fc":
         a_nan, b_nan = Call("isnan", a), Call("isnan", b)
         better = Call("or", better, Call("and", b_nan, Call("not", a_nan)))
         tied = Call("or", tied, Call("and", a_nan, b_nan))
-    take = Call("or", better, Call("and", tied, Call("lt", Cast(j, "uint64"), Cast(i, "uint64"))))
-    return Reducer(kind, kind, (a, i), (b, j), (Select(take, b, a), Select(take, j, i)), (identity, Const(-1)))
+    take = Call("or", better, Call("and", tied, Call("lt", Cast(j, f"u{position}"), Cast(i, f"u{position}"))))
+    return Reducer(
+        kind, kind, (a, i), (b, j), (Select(take, b, a), Select(take, j, i)), (identity, Const(-1, position))
+    )

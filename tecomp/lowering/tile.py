@@ -15,6 +15,7 @@ from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import combine, replace, substitute, substitute_all, walk
 from tecomp.lowering.nest import Cells, Nest
 from tecomp.lowering.packing import Panel
+from tecomp.lowering.positions import narrow_positions, step_in_order
 from tecomp.lowering.shortcuts import balanced, step, unchecked_step
 from tecomp.schedule.domain import Loop
 from tecomp.schedule.formula import cotangent_product
@@ -64,12 +65,19 @@ class Tile:
         self.sources = [make.cast(part, like.dtype) for part, like in zip(parts, reducer.identities, strict=False)]
         if panels and nest.target.adds_apart:
             self.sources = list(map(balanced, self.sources))
+        reducing = [leaf for leaf in inside if nest.reduces(leaf)]
+        self.positions = narrow_positions(nest, reducing, reducer, self.sources[-1]) if self.in_registers else None
+        if self.positions:
+            self.reducer, self.sources[-1] = self.positions.reducer, self.positions.offset
         self.where = parts[-1]
         self.loops = nest.loops(inside, start)
 
     def build(self, sink: Sink, home: Cells | None, plain: bool) -> Block:
         """`home` may hold the totals meanwhile, and then `sink` has nothing to do if it is `plain`."""
         nest = self.nest
+        if positions := self.positions:
+            store = sink.store
+            sink = sink._replace(store=lambda totals: store(positions.widened(totals)))
         if self.in_registers:
             return self._in_registers(sink)
         in_place = home is not None and not self.copies
@@ -140,7 +148,7 @@ class Tile:
             unmasked = [nest.whole([loop.leaf])[0] if loop in row else loop for loop in self.loops]
             body = (If(wide, version(unmasked, direct=direct), version(self.loops)),)
         rest = guarded(make.negate(direct), drain(nest, self.data, self.start, sink.store(spill.load())))
-        return (*allocations, *more, *(self._prefetch(sink.cells) if contiguous else ()), *body, *rest)
+        return (*allocations, *more, *self._prefetch(sink.cells, contiguous), *body, *rest)
 
     def _is_contiguous(self, cells: Cells) -> bool:
         """Whether the tile's lanes, if they are outputs, are neighbours there."""
@@ -162,13 +170,21 @@ class Tile:
             return FALSE
         return make.all_of([make.le(nest.bound(leaf), substitute(extent, last)) for leaf, extent, _ in loops])
 
-    def _prefetch(self, cells: Cells) -> Block:
+    def _prefetch(self, cells: Cells, contiguous: bool) -> Block:
         """A packed contraction visits its outputs too seldom for them to be in the cache, or to be foreseen."""
         nest, buffer = self.nest, cells.buffers[0]
         if not self.panels or nest.lane not in self.data or buffer.padded or dtypes.is_complex(buffer.dtype):
             return ()
-        first = substitute_all(cells.indices, {nest.var[nest.lane]: ZERO})
-        return nest.wrap(nest.whole([leaf for leaf in self.data if leaf is not nest.lane]), (Prefetch(buffer, first),))
+        # Scattered lanes each have a line, which their rows share.
+        moving = [
+            leaf for leaf in self.data if (leaf is not nest.lane if contiguous else leaf in (nest.vectors, nest.lane))
+        ]
+        fixed: dict[Var, Expr] = {
+            nest.var[x]: Const(0 if contiguous else nest.bound(x) - 1) for x in self.data if x not in moving
+        }
+        return nest.wrap(
+            nest.whole(moving), (Prefetch(buffer, substitute_all(cells.indices, fixed)),), lambda leaf: contiguous
+        )
 
     def _counted(self, loops: Sequence[Loop], count: int | None) -> list[Loop]:
         return [x._replace(extent=Const(count)) if count and x.leaf is self.nest.vectors else x for x in loops]
@@ -212,7 +228,7 @@ class Tile:
             # A plain product differs only by making NaN of 0 times infinity, and a NaN would still be in the tile.
             looking, found = self._find_nan(cells, every)
             return (*run([product], step), *looking, If(found, run(sources, step)))
-        return run(sources, step)
+        return run(sources, step_in_order if self.positions else step)
 
     def _has_spare_lanes(self, loop: Loop) -> bool:
         """Whether the lanes past the edge can be computed too, because they read nothing but padded panels."""
