@@ -54,6 +54,11 @@ class Target:
         return self.arch == "x86_64" and self.fma
 
     @property
+    def quick_masked_stores(self) -> bool:
+        """Before AVX-512, AMD's cost ten plain ones or more."""
+        return self.avx512 or (self.masks and not self.cpu.startswith(("znver", "x86-64")))
+
+    @property
     def masks(self) -> bool:
         """Whether lanes of 32 and 64 bits have masked loads and stores."""
         return "avx" in self.enabled

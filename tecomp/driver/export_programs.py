@@ -74,7 +74,7 @@ def _size_classes(planner: Callable[[Decide], Plan], limit: int) -> list[tuple[P
     """Plans, each with the condition under which it is better than those before it.
 
     The first takes the default answer to each of the scheduler's questions, and the others follow by how many
-    answers they change. Every plan is right at every size, so those past `limit` are not missed.
+    answers they change. A plan is right wherever its changed answers hold, so those past `limit` are not missed.
     """
     classes: list[tuple[Plan, Expr]] = []
     pending: list[list[tuple[Expr, bool]]] = [[]]
