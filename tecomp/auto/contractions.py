@@ -20,7 +20,7 @@ _PANEL_SHARE = 0.375  # of the second cache; rows and totals pass through the re
 _WINDOW_DEPTH = 576  # for a convolution, whose totals are scattered
 _WINDOW_STEPS = 128  # of the inner reduce axes that are never cut
 _STREAMED_COLUMNS = 2048  # in a task; the prefetcher needs long runs
-_UNROLLED_STEPS = 7
+_UNROLLED_STEPS = 9  # of a window; each adds a whole tile of code
 _MOST_ROWS = 1536  # in a task; a buffer of partial totals is this long
 _LEAST_ROWS = 32  # in a task, which packs its panels anew
 _FEW_ROWS = 12  # up to here, packing costs more than it saves
@@ -46,7 +46,7 @@ def find_contraction(work: Work) -> Contraction | None:
     for axis in reversed(work.output_order()):
         found = _around(work, axis)
         # A window's elements would be packed once for each of its positions, so the other side takes the lanes.
-        if found and not any(read.is_window(found.columns, work.reducing) for read in found.column_reads):
+        if found and not any(read.is_window(work.axes, work.reducing) for read in found.column_reads):
             natural = axis is work.output_order()[-1]
             return found if natural or not work.sizes.at_most(work.volume(found.columns), work.lanes // 2) else None
     return None
@@ -105,6 +105,7 @@ def _tile(work: Work, found: Contraction, vectors: int, most_rows: int) -> tuple
 
 def schedule_contraction(work: Work, found: Contraction) -> None:
     stage, sizes, target = work.stage, work.sizes, work.target
+    found = _by_image(work, found)
     height, width = work.volume(found.rows), work.volume(found.columns)
     few_rows = sizes.at_most(height, _FEW_ROWS)
     streams = few_rows and all(read.is_contiguous(found.columns[-1]) for read in found.column_reads)
@@ -149,9 +150,23 @@ def schedule_contraction(work: Work, found: Contraction) -> None:
     work.share(tasks)
 
 
+def _by_image(work: Work, found: Contraction) -> Contraction:
+    """Rows that are not evenly spaced in the output cost a division each, so plenty of those that are go alone."""
+    rows = found.rows[-1:]
+    for axis in reversed(found.rows[:-1]):
+        step = work.output.step(rows[0])
+        if step is None or work.output.step(axis) != step * work.size[rows[0]]:
+            break
+        rows.insert(0, axis)
+    if rows == found.rows or work.sizes.at_most(work.volume(rows), 8 * _LEAST_ROWS):
+        return found
+    return found._replace(batch=[*found.batch, *found.rows[: -len(rows)]], rows=rows)
+
+
 def _reduction_blocks(work: Work, depth: int) -> tuple[Var, list[Var], int]:
     """The loop over blocks of about `depth` steps, the loops inside a block, and how many steps those make."""
-    stage, order = work.stage, work.reducing
+    stage = work.stage
+    order = sorted(work.reducing, key=lambda axis: (make.constant(work.size[axis]) or depth) <= _UNROLLED_STEPS)
     run = work.run_ending(order, order[-1])
     groups = [*[[axis] for axis in order if axis not in run], run]
     inside: list[Var] = []

@@ -10,6 +10,8 @@ from tecomp.ir.expr import Var
 from tecomp.ir.graph import ScatterAdd
 
 _CHUNK = 4096  # elements of a long row in one task
+_CHEAP = 10  # instructions
+_SCALAR_ROW = 4  # elements; a cheap formula is done with so few before a mask is set up
 _LONG_ROW = 8 * _CHUNK
 _TRANSPOSED_TILE_BYTES = 1024  # a side of a tile; its lines of output stay cached while they are part written
 
@@ -18,7 +20,7 @@ def _vectors_per_step(work: Work, axis: Var) -> int:
     """Several hide the loop's own instructions, and the latency of a long formula, until they crowd the registers."""
     if all(read.is_contiguous(axis) or not read.uses([axis]) for read in work.reads):
         return 4 if work.cost <= 60 else 2 if work.cost <= 150 else 1
-    return 4 if work.cost <= 10 else 2 if work.cost <= 24 else 1
+    return 4 if work.cost <= _CHEAP else 2 if work.cost <= 24 else 1
 
 
 def schedule_map(work: Work) -> None:
@@ -33,7 +35,12 @@ def schedule_map(work: Work) -> None:
         _transposed(work, [axis for axis in outer if axis is not across], across, run)
         return
     stage, row, tasks = work.stage, work.merge(run), work.leaves(outer)
-    if work.is_threaded and not (outer and work.sizes.at_most(work.volume(run), _LONG_ROW, default=True)):
+    length, count = work.volume(run), work.volume(outer)
+    if outer and work.cost <= _CHEAP and work.sizes.few_and_long(length, _SCALAR_ROW, count, _CHUNK):
+        work.arrange([*tasks, row])
+        work.share(tasks)
+        return
+    if work.is_threaded and not (outer and work.sizes.at_most(length, _LONG_ROW, default=True)):
         chunks, row = stage.split(row, _CHUNK)
         tasks.append(chunks)
     steps, vector = stage.split(row, work.lanes * _vectors_per_step(work, run[-1]))

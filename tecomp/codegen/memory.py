@@ -9,7 +9,7 @@ from tecomp.arith.polynomial import Monomial, Poly
 from tecomp.codegen.builder import POINTER, Value, constant, llvm_type
 from tecomp.codegen.function import Function
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import Call, Const, Expr
+from tecomp.ir.expr import ONE, Call, Const, Expr
 from tecomp.ir.loops import Buffer, Stmt, Store, Transpose
 from tecomp.ir.traverse import substitute
 from tecomp.schedule.formula import NEARBY
@@ -100,8 +100,10 @@ class Memory:
         vector, base = self.f.vector, self.pointer(buffer, first)
         pointers = [base]
         for lane in range(1, vector.lanes):
-            steps = Const(lane) if vector.extent is None else make.minimum(make.sub(vector.extent, 1), lane)
-            pointers.append(self.f.offset(base, buffer.dtype, self.value(make.mul(spacing.to_expr(), steps))))
+            # Each from the one before, where that can be: a register for each lane's distance would be too many.
+            steps = ONE if vector.extent is None else make.minimum(make.sub(vector.extent, 1), lane)
+            origin = pointers[-1] if vector.extent is None else base
+            pointers.append(self.f.offset(origin, buffer.dtype, self.value(make.mul(spacing.to_expr(), steps))))
         return pointers
 
     def load(self, buffer: Buffer, index: Expr) -> Value:

@@ -109,7 +109,10 @@ class _Nest:
             return replace(stmt, extent=Const(stmt.bound)) if whole and isinstance(stmt, For) else stmt
 
         fast = map_expressions((common(self.root),), lambda value: replace_nodes(value, self.known))
-        return _Versions(_needed(self.gaps), fast, map_statements((self.root,), _rolled))
+        general = map_statements((self.root,), _rolled)
+        if self.known and general != (self.root,):  # of the vectors at an edge, most are still inside
+            general = partition(general)
+        return _Versions(_needed(self.gaps), fast, general)
 
     def _subscripts(self) -> list[Expr]:
         stores = [stmt.indices[0] for stmt in statements((self.root,)) if isinstance(stmt, Store)]

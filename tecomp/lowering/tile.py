@@ -89,11 +89,14 @@ class Tile:
         end = () if in_place and plain else drain(nest, self.data, self.start, (*folding, *sink.store(totals)))
         return (*allocations, *begin, *update, *end)
 
-    def _update(self, loops: Sequence[Loop], cells: Cells, sources: Sequence[Expr], advance: Step) -> Block:
+    def _update(
+        self, loops: Sequence[Loop], cells: Cells, sources: Sequence[Expr], advance: Step, edge: bool = False
+    ) -> Block:
+        """An `edge` is seldom met, so only the loops over its accumulators are unrolled."""
         body = guarded(self.where, cells.store(advance(self.reducer, cells.load(), sources)))
         for loop in reversed(loops):
             fills = [stmt for panel in self.panels if panel.at is loop.leaf for stmt in panel.fill]
-            body = self.nest.wrap([loop], (*fills, *body))
+            body = self.nest.wrap([loop], (*fills, *body), lambda leaf: not edge or leaf in self.leaves)
         return body
 
     def _fold(self, cells: Cells) -> tuple[Block, tuple[Expr, ...]]:
@@ -128,25 +131,25 @@ class Tile:
         contiguous = self._is_contiguous(sink.cells)
         direct = self._fills(self.data) if sink.short and contiguous else FALSE
 
-        def version(loops: Sequence[Loop], count: int | None = None, direct: Expr = FALSE) -> Block:
+        def version(loops: Sequence[Loop], count: int | None = None, edge: bool = False) -> Block:
             spilling = nest.wrap(self._counted(nest.whole(self.data), count), (*folding, *spill.store(totals)))
-            if direct is not FALSE:
+            if not edge and direct is not FALSE:
                 leaving = nest.wrap(nest.whole(self.data), (*folding, *sink.store(totals)))
                 spilling = (If(direct, _unswitched(leaving, sink.case), spilling),)
-            return (*self._accumulate(cells, self._counted(loops, count), count), *spilling)
+            return (*self._accumulate(cells, self._counted(loops, count), count, edge), *spilling)
 
         row = [loop for loop in self.loops if loop.leaf in (nest.vectors, nest.lane) and loop.leaf in self.data]
         if len(row) < 2 or not self._overruns(row[0]):
-            body = version(self.loops, direct=direct)
+            body = version(self.loops)
         elif self._has_spare_lanes(row[1]):  # a narrower tile for each number of vectors that the edge may leave
             body, most = (), nest.bound(row[0].leaf)
             for count in range(1, most + 1):
-                narrower = version(self.loops, count, direct if count == most else FALSE)
+                narrower = version(self.loops, count, edge=count < most)
                 body = (If(make.le(count, row[0].extent), narrower, body),)
         else:  # one version with no masks, and one with a mask on every vector
             wide = self._fills([loop.leaf for loop in row])
             unmasked = [nest.whole([loop.leaf])[0] if loop in row else loop for loop in self.loops]
-            body = (If(wide, version(unmasked, direct=direct), version(self.loops)),)
+            body = (If(wide, version(unmasked), version(self.loops, edge=True)),)
         rest = guarded(make.negate(direct), drain(nest, self.data, self.start, sink.store(spill.load())))
         return (*allocations, *more, *self._prefetch(sink.cells, contiguous), *body, *rest)
 
@@ -201,7 +204,7 @@ class Tile:
             and not any(self.nest.var[panel.at] in inner for panel in self.panels)
         )
 
-    def _accumulate(self, cells: Cells, given: Sequence[Loop], count: int | None = None) -> Block:
+    def _accumulate(self, cells: Cells, given: Sequence[Loop], count: int | None = None, edge: bool = False) -> Block:
         """Fill the registers. Work past the stage's edge is cheaper than branches, and its results are dropped."""
         nest = self.nest
         loops, repeats, exists = [], dict[Var, Expr](), []
@@ -218,7 +221,7 @@ class Tile:
         begin = nest.wrap(every, cells.store(self.reducer.identities))
 
         def run(sources: Sequence[Expr], advance: Step) -> Block:
-            return (*begin, *guarded(make.all_of(exists), self._update(loops, cells, sources, advance)))
+            return (*begin, *guarded(make.all_of(exists), self._update(loops, cells, sources, advance, edge)))
 
         outside = {nest.var[leaf] for leaf in nest.leaves[: self.start]}
         if self.panels and all(panel.bounded and nest.var[panel.at] in outside for panel in self.panels):
