@@ -5,6 +5,7 @@ Each seed runs in a process of its own. For each cause of failure, the shortest 
 
 import argparse
 import collections
+import functools
 import os
 import sys
 
@@ -25,6 +26,11 @@ def warm_up():
     Trial([te.compute(A.shape, lambda i: te.exp(A[i]))]).check({A.shape[0]: 1 << 18})
 
 
+def with_fewer_calls(generate, calls, seed):
+    definition, *checks = generate(seed).split("\ntrial.check")
+    return "\ntrial.check".join([definition, *checks[:calls]])
+
+
 def report(title, groups, seconds):
     for cause, members in sorted(groups.items(), key=lambda group: -len(group[1])):
         seed, outcome = min(members, key=lambda member: len(member[1].source) or sys.maxsize)
@@ -39,6 +45,7 @@ def main():
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--seeds", type=int, nargs="+", help="these seeds, in place of a range")
+    parser.add_argument("--calls", type=int, default=3, help="of each program; most compile a variant of their own")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument(
         "--shrink", type=float, default=0, metavar="SECONDS", help="time to shrink each cause's program"
@@ -46,7 +53,8 @@ def main():
     parser.add_argument("--show", action="store_true", help="print the programs, and run nothing")
     parser.add_argument("--illegal", action="store_true", help="also print the schedules that were refused")
     options = parser.parse_args()
-    generate, seeds = GENERATORS[options.kind], options.seeds or range(options.start, options.start + options.count)
+    generate = functools.partial(with_fewer_calls, GENERATORS[options.kind], options.calls)
+    seeds = options.seeds or range(options.start, options.start + options.count)
     if options.show:
         print("\n".join(f"# seed {seed}\n{generate(seed)}" for seed in seeds))
         return 0

@@ -236,7 +236,8 @@ def _sum(terms, starts):
     slack += reordering_slack(terms.data, starts)
     inherited = np.add.reduceat(terms.slack, starts) > 0
     count = np.diff(starts, append=len(terms.data))
-    slack += inherited * count * _ulp(np.nan_to_num(np.add.reduceat(np.abs(terms.data), starts), posinf=0))
+    rounding = count * _ulp(np.nan_to_num(np.add.reduceat(np.abs(terms.data), starts), posinf=0))
+    slack += np.where(inherited, rounding, 0)
     negative = np.add.reduceat((terms.data == 0) & np.signbit(terms.data.real), starts)
     return Value(data, slack + (negative >= np.maximum(count - 1, 1)) * either_zero(data))
 
