@@ -173,8 +173,10 @@ class Builder:
 
     def from_memory(self, value: Value) -> Value:
         """A constant, read where it is used: LLVM cannot tell that nothing writes to it."""
-        name = self.module.variables.setdefault(value, f"@number.{len(self.module.variables)}")
-        return self.emit(f"load {value.type}, ptr {name}", value.dtype, value.lanes)
+        one = value._replace(lanes=min(value.lanes, self.target.vector_bytes // dtypes.itemsize(value.dtype)))
+        name = self.module.variables.setdefault(one, f"@number.{len(self.module.variables)}")
+        loaded = self.emit(f"load {one.type}, ptr {name}", one.dtype, one.lanes)
+        return loaded if one == value else self.shuffle(loaded, loaded, [x % one.lanes for x in range(value.lanes)])
 
     def offset(self, pointer: Value, dtype: str, count: Value) -> Value:
         """`count` elements on. Each of its lanes gives a pointer."""
