@@ -37,6 +37,7 @@ class _Profile(NamedTuple):
 
     cost: int
     guarded: bool  # some read is safe only under its condition
+    finishes: bool  # it maps a reduction's result, which it can absorb if it is stored
 
 
 def reads_in(roots: Sequence[Expr], reducing: frozenset[Var] = frozenset()) -> Iterator[tuple[Read, frozenset[Var]]]:
@@ -67,7 +68,7 @@ class _Inliner:
     def _study(self, stage: Stage) -> None:
         nodes = walk(*stage.bodies)
         always = set(walk(*stage.bodies, eager=True))
-        cost, guarded = 0, False
+        cost, guarded, finishes = 0, False, False
         for node in nodes:
             for read in [arg for arg in node.args if isinstance(arg, Read)]:
                 if source := self.schedule.producers.get(read.tensor):
@@ -78,6 +79,8 @@ class _Inliner:
             source = self.schedule.producers.get(node.tensor) if isinstance(node, Read) else None
             inherited = self.profiles.get(source) if source else None
             guarded = guarded or _is_guard(node) or bool(inherited and inherited.guarded)
+            if source and node.free.issuperset(stage.axes) and source not in self.stored:
+                finishes = finishes or (inherited.finishes if inherited else source.reduction is not None)
             if stage.axes and not node.free.isdisjoint(stage.axes[-1:]) and (not node.pure or node.dtype != "int64"):
                 cost += inherited.cost if inherited else node_cost(node)
             elif inherited and not stage.axes:
@@ -85,7 +88,7 @@ class _Inliner:
         if isinstance(stage.op, Compute) and not any(isinstance(node, Reduce) for node in nodes):
             self.length[stage] = len(nodes)
             if stage not in self.stored:
-                self.profiles[stage] = _Profile(min(cost, 1000), guarded)
+                self.profiles[stage] = _Profile(min(cost, 1000), guarded, finishes)
 
     def run(self) -> dict[Stage, list[Site]]:
         left = {}
@@ -108,6 +111,9 @@ class _Inliner:
         extra, guarded = self.profiles[stage].cost - 1, self.profiles[stage].guarded
         if len(sites) > _MOST_SITES or any(self.grown[site.host] + self.length[stage] > _MOST_NODES for site in sites):
             return False
+        if all(isinstance(body, Read) and all(index.pure for index in body.args) for body in stage.bodies):
+            self._pass_on_uses(stage)
+            return True  # a view: what it shows decides for itself
         if guarded and self.uses[stage] > 1 and stage in self.lazily_used:
             return False  # each branch would need its own copy, and copies of copies multiply
         if extra <= 0 and not guarded:
@@ -117,8 +123,16 @@ class _Inliner:
         repeated = [site for site in sites if _repeats(site)]
         if len(sites) == 1 and not repeated:
             return True
+        if repeated and self.profiles[stage].finishes:
+            return False
         packed = len(sites) == 1 and sites[0].reducing and len(sites[0].host.axes) > 1
         return len(sites) <= _MOST_REPEATS and extra <= (_PACKED_COST if packed else _REPEATED_COST)
+
+    def _pass_on_uses(self, view: Stage) -> None:
+        for source in [self.schedule.producers[tensor] for tensor in view.inputs if tensor in self.schedule.producers]:
+            self.uses[source] += self.uses[view]
+            if view in self.lazily_used:
+                self.lazily_used.add(source)
 
     def _is_absorbed(self, stage: Stage, sites: Sequence[Site]) -> bool:
         if stage.reduction is None or stage in self.stored or len(sites) != 1:

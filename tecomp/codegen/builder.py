@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ _TYPES = {"bool": "i1", "float32": "float", "float64": "double", POINTER: "ptr"}
 _SUFFIXES = {"float": "f32", "double": "f64", "ptr": "p0"}
 
 
+@functools.cache
 def llvm_type(dtype: str, lanes: int = 0) -> str:
     """A 16-bit float is held as its bits."""
     element = _TYPES.get(dtype) or f"i{8 * dtypes.itemsize(dtype)}"

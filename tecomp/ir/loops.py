@@ -145,10 +145,11 @@ def blocks(stmt: Stmt) -> tuple[Block, ...]:
 
 def statements(block: Block) -> Iterator[Stmt]:
     """Every statement, each before those inside it."""
-    for stmt in block:
-        yield stmt
-        for inner in blocks(stmt):
-            yield from statements(inner)
+    pending = list(reversed(block))
+    while pending:
+        yield (stmt := pending.pop())
+        for inner in reversed(blocks(stmt)):
+            pending += reversed(inner)
 
 
 def expressions(stmt: Stmt) -> tuple[Expr, ...]:
@@ -175,7 +176,7 @@ def with_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
     """The statement with `change` applied to each of its own expressions."""
     match stmt:
         case For():
-            return replace(stmt, start=change(stmt.start), extent=change(stmt.extent))
+            return For(stmt.var, change(stmt.extent), stmt.body, stmt.kind, stmt.bound, change(stmt.start))
         case Store():
             return Store(stmt.buffer, tuple([change(index) for index in stmt.indices]), change(stmt.value))
         case Let():
@@ -194,7 +195,7 @@ def with_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
 def with_blocks(stmt: Stmt, change: Callable[[Block], Block]) -> Stmt:
     """The statement with `change` applied to each block directly inside it."""
     if isinstance(stmt, For):
-        return replace(stmt, body=change(stmt.body))
+        return For(stmt.var, stmt.extent, change(stmt.body), stmt.kind, stmt.bound, stmt.start)
     if isinstance(stmt, If):
         return If(stmt.condition, change(stmt.then), change(stmt.otherwise))
     return stmt

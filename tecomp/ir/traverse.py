@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from tecomp.ir.expr import Expr, Range, Read, Reduce, Reducer, Select, Var
 
@@ -14,17 +14,22 @@ def walk(*roots: Expr, enter: Callable[[Expr], bool] | None = None, eager: bool 
     """
     order: list[Expr] = []
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(roots)]
-    while stack:
-        node, finished = stack.pop()
-        if finished:
+    entered: list[tuple[Expr, Iterator[Expr]]] = []  # each with what is left of its own siblings
+    siblings = iter(roots)
+    while True:
+        for node in siblings:
+            if node not in seen:
+                seen.add(node)
+                if node.args and (enter is None or enter(node)):
+                    entered.append((node, siblings))
+                    siblings = iter(eager_args(node) if eager else node.args)
+                    break
+                order.append(node)
+        else:
+            if not entered:
+                return order
+            node, siblings = entered.pop()
             order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            if node.args and (enter is None or enter(node)):
-                stack += [(arg, False) for arg in reversed(eager_args(node) if eager else node.args)]
-    return order
 
 
 def eager_args(node: Expr) -> tuple[Expr, ...]:
@@ -73,7 +78,7 @@ def replace(root: Expr, mapping: Mapping[Expr, Expr]) -> Expr:
 
 def substitute(root: Expr, mapping: Mapping[Var, Expr]) -> Expr:
     """Put expressions in place of free variables, all at once, with no capture by a reduction."""
-    return substitute_all([root], mapping)[0]
+    return root if root.free.isdisjoint(mapping) else substitute_all([root], mapping)[0]
 
 
 def substitute_all(roots: Sequence[Expr], mapping: Mapping[Var, Expr]) -> tuple[Expr, ...]:
