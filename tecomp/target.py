@@ -13,6 +13,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from tecomp.errors import LibraryError
+from tecomp.lazy import lazy
 
 KIB = 1024
 
@@ -27,7 +28,7 @@ class Target:
     l1_bytes: int
     l2_bytes: int
 
-    @functools.cached_property
+    @lazy
     def enabled(self) -> frozenset[str]:
         return frozenset(feature[1:] for feature in self.features.split(",") if feature.startswith("+"))
 

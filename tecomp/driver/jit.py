@@ -21,6 +21,7 @@ from tecomp.driver.jit_trees import flatten, leaf_paths, map_leaves, unflatten
 from tecomp.errors import ArgumentError, DefinitionError, public
 from tecomp.lang.expr import Expr, describe
 from tecomp.lang.tensor import Tensor
+from tecomp.lazy import lazy
 from tecomp.ops.operands import as_tensor, is_array, view_array
 from tecomp.runtime.cache import keep_in_memory
 
@@ -158,7 +159,7 @@ class JitFunction:
             found = getattr(found, part, None)
         return found is self
 
-    @functools.cached_property
+    @lazy
     def _importable(self) -> types.FunctionType:
         """A copy of the function, named for the place where it is kept."""
         source: Any = self.function

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from tecomp.lang import te
 from tecomp.lang.expr import describe
 from tecomp.lang.tensor import Tensor
 from tecomp.lang.tensor import wrap as wrap_tensor
+from tecomp.lazy import lazy
 from tecomp.ops.operands import as_tensor, is_array, is_scalar
 from tecomp.ops.shapes import copy
 
@@ -38,7 +38,7 @@ class Trace:
     def run(self, values: Sequence[Any]) -> Any:
         return self._packed(self._kernel(*values))
 
-    @functools.cached_property
+    @lazy
     def attempt(self) -> Callable[..., Any]:
         """The kernel's native entry, which gives NotImplemented for arguments of any other signature."""
         native: Callable[..., Any] = self._kernel._attempt

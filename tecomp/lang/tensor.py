@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
@@ -26,6 +25,7 @@ from tecomp.lang.expr import (
     wrap_size,
 )
 from tecomp.lang.promotion import Value
+from tecomp.lazy import lazy
 
 
 class Tensor(Whole):
@@ -139,7 +139,7 @@ class _Comparison(Tensor):
     def __init__(self, op: str, left: Tensor, right: Tensor) -> None:
         self._op, self._left, self._right = op, left, right
 
-    @functools.cached_property
+    @lazy
     def node(self) -> graph.Tensor:  # type: ignore[override]
         node: graph.Tensor = public(Whole.elementwise)(self._op, self._left, self._right).node
         _tensors[id(node)] = self

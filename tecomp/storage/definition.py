@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tecomp.ir.expr import Var
 from tecomp.ir.graph import Tensor
+from tecomp.lazy import lazy
 from tecomp.schedule.script import Script
 from tecomp.storage.encode import Encoder
 
@@ -32,7 +32,7 @@ class Definition:
         digest, positions = self._summary
         return ascii([digest, [positions[var] for var in variables]])
 
-    @functools.cached_property
+    @lazy
     def _summary(self) -> tuple[str, dict[Var, int]]:
         encoder = Encoder(locations=False)
         args = encoder.add(self.args)
