@@ -69,6 +69,7 @@ class Nest:
         self.hosting: set[Var] = set()  # the leaves at which other stages are computed
         self.lane: Var | None = None
         self.vectors: Var | None = None  # the leaf that counts the vectors of the vectorized axis
+        self._split_from: dict[Var, Var] = {}  # for the leaves that no directive made
         self.standing_for = {leaf: leaf for leaf in self.leaves}  # where a directive that names a leaf applies
         for leaf, kind in stage.kinds.items():
             if kind == "vectorized":
@@ -101,6 +102,7 @@ class Nest:
         outer, inner = Var(f"{leaf.name}.outer"), Var(f"{leaf.name}.inner")
         self.domain.apply(Split(leaf, outer, inner, factor))
         self.roots_of[outer] = self.roots_of[inner] = self.roots_of[leaf]
+        self._split_from[outer] = self._split_from[inner] = leaf
         at = self.leaves.index(leaf)
         self.leaves[at : at + 1] = [outer, inner]
         self.standing_for[leaf] = inner
@@ -121,18 +123,23 @@ class Nest:
         if self.reduces(leaf):
             self.interleaved |= {self.vectors, self.lane} & self.kinds.keys()
 
+    def _as_written(self, leaf: Var) -> str:
+        """The name by which the user's schedule knows a leaf."""
+        return self._split_from.get(leaf, leaf).name
+
     def _check(self) -> None:
         copies = 1
         for at, leaf in enumerate(self.leaves):
             inner = {self.var[each]: each for each in self.leaves[at:]}
             extents = [self.domain.at(self.domain.extent[axis]) for axis in (leaf, *self.roots_of[leaf])]
             if needed := [inner[var] for var in free_variables(extents) if var in inner]:
-                remedy = "vectorize another axis" if needed[0] is self.lane else f"put it outside {leaf.name}"
-                raise self.stage.fail(f"the range of {leaf.name} depends on {needed[0].name}; {remedy}")
+                name, other = self._as_written(leaf), self._as_written(needed[0])
+                remedy = "vectorize another axis" if needed[0] is self.lane else f"put it outside {name}"
+                raise self.stage.fail(f"the range of {name} depends on {other}; {remedy}")
             copies *= max(self.bound(leaf), 1) if self.kinds.get(leaf) == "unrolled" else 1
             if copies > limits.MAX_UNROLLED:
                 raise self.stage.fail(
-                    f"unrolling {leaf.name} makes {copies} copies of a loop body, and the limit is "
+                    f"unrolling {self._as_written(leaf)} makes {copies} copies of a loop body, and the limit is "
                     f"{limits.MAX_UNROLLED}; split it, and unroll the inner part"
                 )
 
@@ -157,7 +164,9 @@ class Nest:
         for leaf in leaves:
             size = Const(self.bound(leaf)) if leaf is self.lane else self.domain.capacity[leaf]
             if size is None:
-                raise self.stage.fail(f"{leaf.name} has no bound on its length to size a buffer by; split it first")
+                raise self.stage.fail(
+                    f"{self._as_written(leaf)} has no bound on its length to size a buffer by; split it first"
+                )
             sizes.append(size)
         return tuple(sizes)
 
