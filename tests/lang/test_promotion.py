@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import tecomp
 from tecomp import DefinitionError, te
 from tests.support.oracle import evaluate
 
@@ -177,3 +178,10 @@ def test_the_extreme_constants_are_finite(dtype):
     info = ml_dtypes.finfo(dtype) if "float" in dtype else np.iinfo(dtype)
     low, high = evaluate(te.compute((), lambda: (te.min_value(dtype), te.max_value(dtype))))
     assert (low.dtype.name, low, high) == (dtype, info.min, info.max)
+
+
+@pytest.mark.parametrize("shift", [16, 50])
+def test_a_bfloat16_constant_rounds_once(shift):
+    """Rounded first to a wider float, it would become a tie and go down."""
+    constant = te.compute((), lambda: te.const((257 << shift) + 1, "bfloat16"))
+    assert float(tecomp.build([constant])()) == 258 << shift

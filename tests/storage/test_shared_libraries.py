@@ -362,3 +362,17 @@ def test_cross_compiled_neon_code_runs_under_qemu(tmp_path):
     np.testing.assert_array_equal(part, a[1::2, 2::3].ravel())
     with pytest.raises(tecomp.LibraryError, match="another CPU"):
         tecomp.load_module(tmp_path / "libmatmul.so")
+
+
+def test_a_variant_for_one_size_of_window_serves_no_other(exported):
+    m, n, p, q = map(te.var, "mnpq")
+    A, W, r, s = te.placeholder((m, n)), te.placeholder((p, q)), te.reduce_axis((0, p)), te.reduce_axis((0, q))
+    B = te.compute((m - p + 1, n - q + 1), lambda i, j: te.sum(A[i + r, j + s] * W[r, s], [r, s]))
+    correlate = exported([A, W, B])
+    a = np.arange(23 * 71, dtype="float32").reshape(23, 71) % 11
+    for shape in np.ndindex(9, 9):
+        w = a[: shape[0], : shape[1]].copy()
+        expected = (np.lib.stride_tricks.sliding_window_view(a, shape) * w).sum((2, 3))
+        b = guarded_empty(expected.shape, "float32")
+        assert correlate(guarded(a), guarded(w), b) == OK
+        assert np.array_equal(b, expected), shape

@@ -1,0 +1,28 @@
+"""Without masked loads and stores, a partial vector is copied in pieces that stay inside the array."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tecomp
+from tecomp import te
+from tests.support import guard
+from tests.support.targets import WIDTHS
+
+
+@pytest.mark.parametrize("target", WIDTHS)
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float32", "int64"])
+def test_every_length_of_tail(dtype, target):
+    A = te.placeholder((te.var("n"),), dtype)
+    B = te.compute(A.shape, lambda i: ~A[i] if dtype == "bool" else -A[i])
+    schedule = te.create_schedule(B.op)
+    schedule[B].vectorize(B.op.axis[0])
+    kernel = tecomp.build(schedule, [A, B], target)
+    for length in range(130):
+        a = (np.arange(length) % 7).astype(dtype)
+        for end in guard.ENDS:
+            b = guard.guarded_empty(a.shape, dtype, end)
+            kernel(guard.guarded(a, end), b)
+            assert_array_equal(b, ~a if dtype == "bool" else -a)
+            guard.blank(b)
+            assert guard.is_blank(b)
