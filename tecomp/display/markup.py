@@ -46,11 +46,15 @@ def code(text: str) -> str:
     return tag("code", escape(text), f"{MONOSPACE};background:none;color:inherit;padding:0;white-space:pre-wrap")
 
 
-def block(markup: str, wrap: bool = False) -> str:
+def _block(markup: str, lines: str) -> str:
     style = f"{MONOSPACE};font-size:12px;line-height:1.45;color:inherit;background:{FILL};border-radius:6px"
-    scrolling = f"white-space:pre;overflow-x:auto;scrollbar-width:thin;scrollbar-color:{RULE} transparent"
-    lines = "white-space:pre-wrap;word-break:normal;overflow-wrap:anywhere" if wrap else scrolling
     return tag("pre", markup, f"{style};padding:8px 12px;margin:4px 0;{lines}")
+
+
+def listed(lines: Sequence[str]) -> str:
+    """Text as a block. A long line wraps with an indent, so that it still reads as one item."""
+    items = [tag("span", escape(line), "display:block;padding-left:4ch;text-indent:-4ch") for line in lines]
+    return _block("".join(items), "white-space:pre-wrap;word-break:normal;overflow-wrap:anywhere")
 
 
 def highlighted(source: str) -> str:
@@ -62,7 +66,8 @@ def highlighted(source: str) -> str:
     lines = source.splitlines()
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"# {len(lines) - _MOST_LINES} more lines: print() shows them all"]
-    return block(_TOKENS.sub(token, "\n".join(lines)))
+    scrolling = f"white-space:pre;overflow-x:auto;scrollbar-width:thin;scrollbar-color:{RULE} transparent"
+    return _block(_TOKENS.sub(token, "\n".join(lines)), scrolling)
 
 
 def grid(rows: Sequence[Sequence[str]]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tecomp.display import equations, latex, stage_graph
-from tecomp.display.markup import block, card, code, escape, faint, folded, grid, highlighted, section, tag
+from tecomp.display.markup import card, code, escape, faint, folded, grid, highlighted, listed, section, tag
 from tecomp.driver.kernel import Kernel
 from tecomp.driver.kernel_timing import Timing, duration, figure
 from tecomp.driver.loop_program import LoopProgram
@@ -21,9 +21,6 @@ _SUMMARY_LINES = 8  # shown of a list that is more than twice as long; the other
 
 
 def _lines(lines: list[str]) -> str:
-    def listed(part: list[str]) -> str:
-        return block(escape("\n".join(part)), wrap=True)
-
     if len(lines) <= 2 * _SUMMARY_LINES:
         return listed(lines)
     return listed(lines[:_SUMMARY_LINES]) + folded(
@@ -40,11 +37,11 @@ def _kernel(kernel: Kernel) -> str:
         role = "output" if arg in contract.outputs else "input" if arg in contract.args else "hidden input"
         return [faint(role), code(arg.name), code(arg.dtype), code(format_shape(arg.shape))]
 
-    checks = contract.describe()
+    kind = "" if contract.name == "kernel" else " " + faint("kernel")
     return card(
-        tag("div", tag("b", code(contract.name)) + " " + faint("kernel"), "font-size:15px;margin-bottom:6px"),
+        tag("div", tag("b", code(contract.name)) + kind, "font-size:15px;margin-bottom:6px"),
         grid([row(arg) for arg in (*contract.args, *contract.hidden)]),
-        section("Checks", _lines(checks) if checks else faint("None beyond ranks and dtypes.")),
+        section("Checks", _lines(["the arrays' dtypes, shapes and overlap", *contract.describe()])),
         section("Plan for large, contiguous arrays", _lines(plan.explanation.rstrip().splitlines())),
         section("Stages", stage_graph.as_svg(contract.outputs, plan.groups)),
         folded("Loops", highlighted(plan.loops)),

@@ -58,6 +58,12 @@ def test_a_kernel_shows_its_arguments_checks_plan_and_fused_stages():
     assert shown(kernel)["text/plain"] == kernel.explain()
 
 
+def test_a_kernel_with_no_name_and_no_conditions_says_what_it_still_checks():
+    text = text_of(tecomp.build([A, doubled]))
+    assert text.startswith("kernelinput")
+    assert "dtypes, shapes and overlap" in text
+
+
 @pytest.mark.parametrize(
     ("timing", "parts"),
     [
