@@ -1,4 +1,4 @@
-"""The race's formulas, with symbolic sizes and no schedule.
+"""The formulas of the `race` suite, with symbolic sizes and no schedule.
 
 Each takes a `te` module, tecomp's or TVM's, and a dtype, and returns the arguments with the output last. They keep
 to what TVM accepts: a reduction is a whole stage, with an axis of its own.
