@@ -140,7 +140,7 @@ class _Comparison(Tensor):
         self._op, self._left, self._right = op, left, right
 
     @lazy
-    def node(self) -> graph.Tensor:  # type: ignore[override]
+    def node(self) -> graph.Tensor:
         node: graph.Tensor = public(Whole.elementwise)(self._op, self._left, self._right).node
         _tensors[id(node)] = self
         return node
