@@ -9,6 +9,7 @@ from tecomp.ir import limits, make
 from tecomp.ir.expr import Const, Expr, Load, Var
 from tecomp.ir.loops import Block, Buffer, For, Let, LoopKind, Store, guarded, map_expressions
 from tecomp.ir.traverse import free_variables, substitute
+from tecomp.lowering.ragged import even_ranges
 from tecomp.schedule.domain import Domain, Loop, Root, Split
 from tecomp.schedule.formula import Formula, stage_facts
 from tecomp.schedule.schedule import Schedule
@@ -56,9 +57,9 @@ class Nest:
     def __init__(
         self, schedule: Schedule, stage: Stage, formula: Formula, region: Sequence[Root], target: Target
     ) -> None:
-        self.schedule, self.stage, self.formula = schedule, stage, formula
-        self.target = target
+        self.schedule, self.stage, self.target = schedule, stage, target
         self.facts = stage_facts(schedule.facts, stage)
+        self.formula = even_ranges(stage, formula, self.facts)
         self.lets: list[Let] = []
         self.domain = Domain([*region, *self._reduce_roots()], self.facts, self._name)
         for relation in stage.relations:

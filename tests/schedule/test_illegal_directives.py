@@ -100,9 +100,9 @@ def test_a_refused_directive_leaves_the_schedule_as_it_was(p):
     assert tecomp.build(p.s, [p.A, p.D])(np.array([[1, 2]], "float32")).tolist() == [[-4, -1]]
 
 
-def test_a_range_that_varies_across_lanes_is_refused_by_the_users_names():
-    A = te.placeholder((te.var("n"),))
-    B = te.compute(A.shape, lambda j: te.sum(A[r := te.reduce_axis((0, j), name="r")], axis=r))
+def test_a_range_from_data_that_varies_across_lanes_is_refused_by_the_users_names():
+    A = te.placeholder((te.var("n"),), "int64")
+    B = te.compute(A.shape, lambda j: te.sum(A[r := te.reduce_axis((0, A[j]), name="r")], axis=r))
     s = te.create_schedule(B.op)
     s[B].vectorize(B.op.axis[0])
     s[B].unroll(B.op.reduce_axis[0])
