@@ -63,12 +63,8 @@ def evaluate_arrays(root: Expr, values: Mapping[Var, Any]) -> Any:
                 result = values[node]
             else:
                 result = np.where(*operands) if isinstance(node, Select) else _apply_arrays(node, operands)
-            done[node] = np.asarray(result, _carrier(node.dtype))
+            done[node] = np.asarray(result, dtypes.working(node.dtype))
     return done[root]
-
-
-def _carrier(dtype: str) -> str:
-    return "float32" if dtypes.is_half(dtype) else dtype
 
 
 def _apply_arrays(node: Expr, operands: list[Any]) -> Any:

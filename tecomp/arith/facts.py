@@ -13,6 +13,7 @@ from tecomp.ir import make
 from tecomp.ir.expr import Call, Checked, Expr, Select, Var
 from tecomp.ir.traverse import substitute, walk
 
+_SMALL = 2**32
 _BOUND_STEPS = 400  # for one bound: each min, max or select doubles the cases
 
 
@@ -109,11 +110,14 @@ class Facts(Knowledge):
             if self.nonnegative(high - low):
                 return low if op == "min" else high
         for nested, other in ((a, b), (b, a)):
-            # min(min(x, y), z) with z <= x is min(y, z)
-            if isinstance(inner := nested.to_expr(), Call) and inner.op == op:
+            # min(min(x, y) + c, z) with z <= x + c is min(y + c, z), if y + c cannot overflow.
+            offset = nested.terms.get((), 0)
+            if isinstance(inner := nested.varying.to_expr(), Call) and inner.op == op and abs(offset) < _SMALL:
                 for x, y in (inner.args, inner.args[::-1]):
-                    if self.nonnegative((other - x) * (-1 if op == "min" else 1)):
-                        return self._extreme(op, Poly.of(y), other)
+                    if self.nonnegative((other - x - offset) * (-1 if op == "min" else 1)):
+                        moved = Poly.of(y) + offset
+                        if not offset or self.nonnegative(moved + _SMALL if offset < 0 else -moved + _SMALL):
+                            return self._extreme(op, moved, other)
         if a.constant is not None:
             a, b = b, a
         return Poly.atom(Call(op, a.to_expr(), b.to_expr()))

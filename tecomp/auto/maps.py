@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tecomp.auto.work import Work
-from tecomp.ir import make
+from tecomp.ir import dtypes, make
 from tecomp.ir.expr import Var
 from tecomp.ir.graph import ScatterAdd
 
 _CHUNK = 4096  # elements of a long row in one task
 _CHEAP = 10  # instructions
 _SCALAR_ROW = 4  # elements; a cheap formula is done with so few before a mask is set up
+_NARROW_TERMS = 512  # that a float32 total can take before its error nears 1e-5
 _LONG_ROW = 8 * _CHUNK
 _TRANSPOSED_TILE_BYTES = 1024  # a side of a tile; its lines of output stay cached while they are part written
 
@@ -66,6 +67,11 @@ def schedule_scatter(work: Work) -> None:
     """Only along an axis that is itself a subscript do steps never meet."""
     assert isinstance(work.stage.op, ScatterAdd)
     distinct = [axis for axis in work.axes if axis in work.stage.op.indices]
+    # Any number of terms may meet in one element, and there is no order in which to block them.
+    terms = work.volume([axis for axis in work.axes if axis not in distinct])
+    dtype = work.stage.outputs[0].dtype
+    if dtypes.widest(dtype) != dtype and not work.sizes.at_most(terms, _NARROW_TERMS):
+        work.stage.widen()
     last = work.axes[-1] if distinct and distinct[-1] is work.axes[-1] else None
     tasks = [axis for axis in distinct if axis is not last]
     if tasks:

@@ -124,8 +124,8 @@ class Writer:
             f.bind(buffer, f.at_entry(f"alloca [{size} x i8], align {_ALIGNMENT}", POINTER), depth=0)
             return
         total, overflow = constant(itemsize), constant(False, "bool")
-        for extent in buffer.shape:
-            total, wrapped = operations.overflowing(f, "smul", total, self.evaluator.value(extent))
+        for extent in buffer.shape:  # negative where the loops that use the buffer are empty
+            total, wrapped = operations.overflowing(f, "smul", total, self.evaluator.value(make.maximum(extent, 0)))
             overflow = f.binary("or", overflow, wrapped)
         block = f.call("tecomp_allocate", [f.select(overflow, constant(-1), total)], POINTER)
         f.leave_if(f.emit(f"icmp eq {block}, null", "bool"), lambda: constant(frame.OUT_OF_MEMORY))

@@ -41,7 +41,7 @@ def _kernel(kernel: Kernel) -> str:
     return card(
         tag("div", tag("b", code(contract.name)) + kind, "font-size:15px;margin-bottom:6px"),
         grid([row(arg) for arg in (*contract.args, *contract.hidden)]),
-        section("Checks", _lines(["the arrays' dtypes, shapes and overlap", *contract.describe()])),
+        section("Checks", _lines(kernel._checks())),
         section("Plan for large, contiguous arrays", _lines(plan.explanation.rstrip().splitlines())),
         section("Stages", stage_graph.as_svg(contract.outputs, plan.groups)),
         folded("Loops", highlighted(plan.loops)),

@@ -95,9 +95,11 @@ class Kernel:
         >>> "vector" in tecomp.build([A, A + 1]).explain()
         True
         """
-        checks = ["the arrays' dtypes, shapes and overlap", *self._contract.describe()]
         story = self._caller.variants.typical().explanation.rstrip()
-        return "\n".join([_headline(self._contract), story, "checks:", *[f"  {check}" for check in checks]])
+        return "\n".join([_headline(self._contract), story, "checks:", *[f"  {check}" for check in self._checks()]])
+
+    def _checks(self) -> list[str]:
+        return ["the arrays' dtypes, shapes and overlap", *self._contract.describe()]
 
     @public
     def time_evaluator(

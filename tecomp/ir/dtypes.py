@@ -79,6 +79,16 @@ def component(dtype: str) -> str:
     return {"complex64": "float32", "complex128": "float64"}.get(dtype, dtype)
 
 
+def working(dtype: str) -> str:
+    """The dtype that arithmetic on `dtype` runs in."""
+    return "float32" if is_half(dtype) else dtype
+
+
+def widest(dtype: str) -> str:
+    """The dtype of its kind with double precision; a dtype that is exact itself."""
+    return {"f": "float64", "c": "complex128"}.get(kind(dtype), dtype)
+
+
 def integer_range(dtype: str) -> tuple[int, int]:
     """The least and the greatest value."""
     bits = 8 * itemsize(dtype)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tecomp.errors import Location
 from tecomp.ir.expr import Expr, Reduce, Var
 from tecomp.ir.traverse import reads, walk
 
 Shape = tuple[Expr, ...]
+T = TypeVar("T")
 
 
 class Tensor:
@@ -178,22 +179,26 @@ class OpCall(Operation):
         self.inputs, self.requires = self.results, tuple(requires)
 
 
+def producers_first(roots: Sequence[T], sources: Callable[[T], Sequence[T]]) -> list[T]:
+    order: list[T] = []
+    seen: set[T] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        item, finished = stack.pop()
+        if finished:
+            order.append(item)
+        elif item not in seen:
+            seen.add(item)
+            stack.append((item, True))
+            stack += [(source, False) for source in reversed(sources(item))]
+    return order
+
+
 def operations(
     tensors: Iterable[Tensor], inputs: Callable[[Operation], Iterable[Tensor]] = lambda op: op.inputs
 ) -> list[Operation]:
     """Every operation that `tensors` depend on, producers first."""
-    order: list[Operation] = []
-    seen: set[Operation] = set()
-    stack = [(tensor.op, False) for tensor in reversed(list(tensors))]
-    while stack:
-        op, finished = stack.pop()
-        if finished:
-            order.append(op)
-        elif op not in seen:
-            seen.add(op)
-            stack.append((op, True))
-            stack += [(tensor.op, False) for tensor in reversed(list(inputs(op)))]
-    return order
+    return producers_first([tensor.op for tensor in tensors], lambda op: [tensor.op for tensor in inputs(op)])
 
 
 def sole_reduction(bodies: Sequence[Expr]) -> Reduce | None:

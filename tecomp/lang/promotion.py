@@ -74,11 +74,6 @@ def common_dtype(*values: Value) -> str:
     return promote(strong, "complex64") if dtypes.is_float(strong) else _WEAK_COMPUTED[weak]
 
 
-def working_dtype(dtype: str) -> str:
-    """The dtype that arithmetic on `dtype` runs in."""
-    return "float32" if dtypes.is_half(dtype) else dtype
-
-
 def cast(node: ir.Expr, dtype: str) -> ir.Expr:
     """`astype`, with constants folded, and with 16-bit floats left only by way of float32."""
     source = node.dtype
@@ -122,10 +117,10 @@ def convert(value: Value, dtype: str) -> ir.Expr:
 def operand(value: Value, dtype: str) -> ir.Expr:
     """`value` as an operand of arithmetic on `dtype`, so in its working dtype."""
     if value.unrounded is not None:
-        return cast(value.unrounded, working_dtype(dtype))
+        return cast(value.unrounded, dtypes.working(dtype))
     if value.weak and dtypes.is_float(value.dtype) and dtypes.is_half(dtype):
         return cast(cast(value.node, dtype), "float32")
-    return convert(value, working_dtype(dtype))
+    return convert(value, dtypes.working(dtype))
 
 
 def result(node: ir.Expr, dtype: str, weak: bool) -> Value:

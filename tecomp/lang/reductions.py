@@ -15,7 +15,7 @@ from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import rewrite, substitute_all, walk
 from tecomp.lang import scope
 from tecomp.lang.expr import Expr, ReduceAxis, apply, as_expr, describe, dispatch, index_node, wrap_axis
-from tecomp.lang.promotion import Value, common_dtype, operand, rank, result, stored, truth, working_dtype
+from tecomp.lang.promotion import Value, common_dtype, operand, rank, result, stored, truth
 from tecomp.lang.stages import as_function, as_name, parameter_names
 
 _WIDENED = {"bool": "int64", "int8": "int64", "int16": "int64", "uint8": "uint64", "uint16": "uint64"}
@@ -116,7 +116,7 @@ def _builtin(kind: str, expr: Any, axis: Any, where: Any, init: Any) -> Expr:
             dtype = _WIDENED.get(dtype, dtype)
         else:
             source = source._replace(unrounded=None)  # it picks one of the values that a comparison would see
-        reducer = builtin_reducer(kind, working_dtype(dtype))
+        reducer = builtin_reducer(kind, dtypes.working(dtype))
         sources = [operand(source, dtype)]
         start = [_accumulator(value, dtype, f"the init of {kind}") for value in first]
         if not positional:
@@ -218,7 +218,7 @@ def _accumulators(values: Any, types: Sequence[str], role: str) -> tuple[ir.Expr
 
 def _custom_reducer(name: str, fcombine: Any, fidentity: Any, types: Sequence[str], several: bool) -> ir.Reducer:
     sides = [
-        tuple([scope.loop_variable(f"{side}{place}" if several else side, working_dtype(dtype))
+        tuple([scope.loop_variable(f"{side}{place}" if several else side, dtypes.working(dtype))
                for place, dtype in enumerate(types)])
         for side in parameter_names(fcombine, 2, f"the fcombine of {name}", "the two things to combine")
     ]  # fmt: skip

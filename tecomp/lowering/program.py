@@ -126,7 +126,8 @@ class _Builder:
     def _scatter(self, stage: Stage, output: Buffer) -> Block:
         nest = self._nest(stage, _whole(stage))
         where, *indices, value = substitute_all(nest.formula.bodies, nest.domain.values)
-        totals = scratch(f"{output.name}.sum", "float32", output.shape) if dtypes.is_half(output.dtype) else output
+        dtype = dtypes.widest(output.dtype) if stage.wide else dtypes.working(output.dtype)
+        totals = output if dtype == output.dtype else scratch(f"{output.name}.sum", dtype, output.shape)
         lets, at = bind("at", indices) if not all(index.pure for index in indices) else ((), tuple(indices))
         total = Call("or" if totals.dtype == "bool" else "add", Load(totals, at), make.cast(value, totals.dtype))
         adding = nest.wrap(nest.loops(nest.leaves, 0), guarded(where, (*lets, Store(totals, at, total))))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tecomp.ir import make
+from tecomp.ir import dtypes, make
 from tecomp.ir.expr import TRUE, Call, Expr, Read, Reducer, Select, Var
 from tecomp.ir.loops import Block, If
 from tecomp.ir.primitives import PRIMITIVES
@@ -20,7 +20,6 @@ from tecomp.lowering.shortcuts import watch_for_nan
 from tecomp.lowering.tile import Sink, Tile, accumulators, drain
 
 _SHORT_NODES = 8  # of an epilogue that is written out for each register of a tile
-_WIDER = {"float32": "float64", "complex64": "complex128"}
 
 
 def reduction_loops(nest: Nest, output: Cells) -> Block:
@@ -36,8 +35,8 @@ class _Levels:
         starts = {next((at for at in reducing if at >= mark), None) for mark in marks}
         self.starts = sorted([at for at in starts if at is not None])
         self.reducer = self.outermost = self.reduction.reducer
-        if nest.stage.wide and self.reducer.kind == "sum" and self.reduction.dtype in _WIDER:
-            self.outermost = builtin_reducer("sum", _WIDER[self.reduction.dtype])
+        if nest.stage.wide and self.reducer.kind == "sum" and dtypes.component(self.reduction.dtype) == "float32":
+            self.outermost = builtin_reducer("sum", dtypes.widest(self.reduction.dtype))
         self.panels = self._panels()
         # Partial results can wait in the output itself.
         self.in_place = [buffer.dtype for buffer in output.buffers] == [x.dtype for x in self.outermost.identities]
@@ -56,6 +55,9 @@ class _Levels:
     def _panels(self) -> list[Panel]:
         formula, stage = self.nest.formula, self.nest.stage
         places = {operand: at for shared, at in stage.packs for operand in formula.operands(stage.roots_of[shared])}
+        # One operand may hold another, which then needs no panel of its own.
+        outermost = walk(*self.reduction.sources, enter=lambda node: node not in places)
+        places = {operand: at for operand, at in places.items() if operand in outermost}
         watch = watch_for_nan(self.reduction, places)
         return [make_panel(self.nest, operand, self._leaf(at), watch) for operand, at in places.items()]
 

@@ -54,7 +54,9 @@ def _simplify(block: Block, facts: Facts, fixed: dict[Var, Expr]) -> Block:
                     result += _simplify(stmt.then if condition is TRUE else stmt.otherwise, facts, fixed)
                 else:
                     then = _simplify(stmt.then, facts.assuming(condition) if condition.pure else facts, fixed)
-                    result.append(If(condition, then, _simplify(stmt.otherwise, facts, fixed)))
+                    otherwise = _simplify(stmt.otherwise, facts, fixed)
+                    if then or otherwise or not condition.pure:
+                        result.append(If(condition, then, otherwise))
             case Store():
                 indices = tuple([simplifier.index(index) for index in stmt.indices])
                 result.append(Store(stmt.buffer, indices, simplifier.value(stmt.value)))

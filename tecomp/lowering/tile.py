@@ -31,7 +31,7 @@ class Sink(NamedTuple):
     store: Callable[[Sequence[Expr]], Block]
     cells: Cells  # where they go
     short: bool = True  # whether its code can be repeated for each register
-    case: Expr = TRUE  # a condition in it that is the same for a whole tile
+    first: Expr = TRUE  # whether `cells` hold no earlier totals; the same for a whole tile
 
 
 def accumulators(nest: Nest, leaves: Sequence[Var], reducer: Reducer, scope: Scope = "scratch") -> tuple[Cells, Block]:
@@ -135,7 +135,7 @@ class Tile:
             spilling = nest.wrap(self._counted(nest.whole(self.data), count), (*folding, *spill.store(totals)))
             if not edge and direct is not FALSE:
                 leaving = nest.wrap(nest.whole(self.data), (*folding, *sink.store(totals)))
-                spilling = (If(direct, _unswitched(leaving, sink.case), spilling),)
+                spilling = (If(direct, _unswitched(leaving, sink.first), spilling),)
             return (*self._accumulate(cells, self._counted(loops, count), count, edge), *spilling)
 
         row = [loop for loop in self.loops if loop.leaf in (nest.vectors, nest.lane) and loop.leaf in self.data]
@@ -151,7 +151,9 @@ class Tile:
             unmasked = [nest.whole([loop.leaf])[0] if loop in row else loop for loop in self.loops]
             body = (If(wide, version(unmasked), version(self.loops, edge=True)),)
         rest = guarded(make.negate(direct), drain(nest, self.data, self.start, sink.store(spill.load())))
-        return (*allocations, *more, *self._prefetch(sink.cells, contiguous), *body, *rest)
+        # Nothing waits for whole lines that are only written.
+        hints = guarded(make.negate(sink.first) if contiguous else TRUE, self._prefetch(sink.cells, contiguous))
+        return (*allocations, *more, *hints, *body, *rest)
 
     def _is_contiguous(self, cells: Cells) -> bool:
         """Whether the tile's lanes, if they are outputs, are neighbours there."""

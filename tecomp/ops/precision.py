@@ -6,7 +6,7 @@ import functools
 
 from tecomp.errors import DefinitionError
 from tecomp.ir import dtypes
-from tecomp.lang.promotion import promote, rank, working_dtype
+from tecomp.lang.promotion import promote, rank
 from tecomp.lang.tensor import Tensor
 
 
@@ -35,4 +35,4 @@ def summed(dtype: str) -> str:
 
 def working(dtype: str) -> str:
     """The dtype for the steps towards a result of `dtype`. Narrow integers wrap to the same bits from 32."""
-    return "int32" if dtypes.is_integer(dtype) and dtypes.itemsize(dtype) < 4 else working_dtype(dtype)
+    return "int32" if dtypes.is_integer(dtype) and dtypes.itemsize(dtype) < 4 else dtypes.working(dtype)

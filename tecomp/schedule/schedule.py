@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from tecomp.arith.facts import Facts
 from tecomp.ir import make
 from tecomp.ir.expr import Expr, Read, Var
-from tecomp.ir.graph import Compute, OpCall, Operation, Scan, Tensor, operations
+from tecomp.ir.graph import Compute, OpCall, Operation, Scan, Tensor, operations, producers_first
 from tecomp.ir.loops import dense_strides
 from tecomp.schedule.script import Script, Step
 from tecomp.schedule.stage import Stage
@@ -87,16 +87,8 @@ class Schedule:
 
     def order(self, outputs: Iterable[Tensor] | None = None) -> list[Stage]:
         """The stages that `outputs` need, producers first. A scan comes after its parts."""
-        order: list[Stage] = []
-        seen: set[Stage] = set()
-        stack = [(self.producers[tensor], False) for tensor in reversed(list(outputs or self.roots))]
-        while stack:
-            stage, finished = stack.pop()
-            if finished:
-                order.append(stage)
-            elif stage not in seen:
-                seen.add(stage)
-                stack.append((stage, True))
-                sources = stage.parts or [self.producers[each] for each in stage.inputs if each in self.producers]
-                stack += [(source, False) for source in reversed(sources)]
-        return order
+
+        def sources(stage: Stage) -> Sequence[Stage]:
+            return stage.parts or [self.producers[tensor] for tensor in stage.inputs if tensor in self.producers]
+
+        return producers_first([self.producers[tensor] for tensor in outputs or self.roots], sources)

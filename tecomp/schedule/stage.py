@@ -294,8 +294,9 @@ class Stage:
 
     @directive
     def widen(self) -> None:
-        self._check_reduction("widen")
-        self.wide = True
+        if not isinstance(self.op, ScatterAdd):
+            self._check_reduction("widen")
+        self.wide = self.scheduled = True
 
     @directive
     def pack(self, shared: Var, at: Var) -> None:

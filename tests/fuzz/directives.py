@@ -184,7 +184,8 @@ class Directives:
         return isinstance(op, graph.Compute) and len(op.outputs) == 1 and not any(loop.taken for loop in stage.loops)
 
     def cache_write(self, stage):
-        if self.among([stage], lambda stage: not stage.touched and self.is_single(stage)):
+        several = len(self.names[stage.name].node.op.outputs) > 1  # that gives a tuple, which has no one name
+        if self.among([stage], lambda stage: not stage.touched and self.is_single(stage)) and not several:
             name = self.program.name("W")
             self.run(f'{name} = s.cache_write({stage.name}, "local")')
             self.hand_over(stage, name)

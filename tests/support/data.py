@@ -5,8 +5,6 @@ import numpy as np
 
 from tecomp.ir import dtypes
 
-STYLES = ("coarse", "fine", "extreme")
-
 
 def random_array(rng, shape, dtype, style="coarse"):
     """`coarse` values add and multiply without rounding; `fine` ones use every bit; `extreme` mixes in special ones."""

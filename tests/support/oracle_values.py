@@ -168,7 +168,7 @@ def apply(op, operands):
         ordinary = np.isfinite(data) & np.isfinite(first.data) & np.isfinite(last.data)
         scale = np.maximum(np.abs(data), 0 if op in ("mul", "div", "abs") else 1)
         growth = 1 + np.abs(wide(last.data)) if op == "power" else 1
-        slack = np.where(ordinary, slack + COMPLEX_ULPS * growth * _ulp(scale), np.inf)
+        slack = np.where(ordinary & np.isfinite(scale), slack + COMPLEX_ULPS * growth * _ulp(scale), np.inf)
     elif op in _APPROXIMATE:
         slack = slack + np.where(np.isfinite(data), MATH_ULPS * _ulp(data), 0)
     elif op == "mul":
