@@ -20,8 +20,8 @@ _PANEL_SHARE = 0.375  # of the second cache; rows and totals pass through the re
 _WINDOW_DEPTH = 576  # for a convolution, whose totals are scattered
 _WINDOW_STEPS = 128  # of the inner reduce axes that are never cut
 _STREAMED_COLUMNS = 2048  # in a task; the prefetcher needs long runs
-_UNROLLED_STEPS = 9  # of a window; each adds a whole tile of code
-_MOST_ROWS = 1536  # in a task; a buffer of partial totals is this long
+_UNROLLED_STEPS = 7  # of a window's row; each adds a whole tile of code
+_MOST_ROWS = 4096  # in a task; a buffer of partial totals is this long
 _LEAST_ROWS = 32  # in a task, which packs its panels anew
 _FEW_ROWS = 12  # up to here, packing costs more than it saves
 _STREAMED_DEPTH = 32  # rows of an unpacked operand that are read side by side
@@ -177,13 +177,14 @@ def _reduction_blocks(work: Work, depth: int) -> tuple[Var, list[Var], int]:
         if steps * most > _WINDOW_STEPS:
             break
         leaf = work.merge(groups.pop())
-        if make.constant(size) is not None and steps * most <= _UNROLLED_STEPS:
+        if not inside and make.constant(size) is not None and most <= _UNROLLED_STEPS:
             stage.unroll(leaf)
         inside, steps = [leaf, *inside], steps * most
     count = max((_WINDOW_DEPTH if inside and depth == _DEPTH else depth) // steps, 1)
     blocks, leaf = stage.block(work.merge(groups.pop()), count, 1)
     outer = [work.merge(group) for group in groups]
-    return work.fuse([*outer, blocks]), [leaf, *inside], count * steps
+    # The longest loop goes directly around the unrolled one, where a single register can index every row.
+    return work.fuse([*outer, blocks]), [*inside[:-1], leaf, *inside[-1:]], count * steps
 
 
 def _packs_rows(work: Work, found: Contraction) -> bool:
