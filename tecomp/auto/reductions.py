@@ -135,13 +135,15 @@ def _across(work: Work, read: Access, order: Sequence[Var], run: Sequence[Var]) 
     width = work.lanes * (
         2 if unrolled else _accumulators(work) * (2 if streaming and not _seeks_position(work) else 1)
     )
+    if streaming and sizes.at_most(work.volume(run), width // 2):  # most of a tile would be masked
+        streaming, width = False, work.lanes
     strip = _STRIP_BYTES * work.lanes // work.target.vector_bytes
     if work.is_threaded:
         strips, columns = stage.spread(work.merge(run), strip, width, width, tasks)
     else:
         strips, columns = stage.split(work.merge(run), strip)
     steps, vector = stage.split(columns, width)
-    if fixed and not streaming and sizes.at_most(depth, _WINDOW, default=True):
+    if fixed and not streaming and sizes.at_most(depth, _WINDOW, default=window or unrolled):
         work.arrange([*tasks, strips, steps, *reducing, vector])
         for leaf in reducing if unrolled else ():
             stage.unroll(leaf)
