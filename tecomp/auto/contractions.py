@@ -39,9 +39,7 @@ class Contraction(NamedTuple):
 
 def find_contraction(work: Work) -> Contraction | None:
     reduction = work.formula.reduction
-    if reduction is None or reduction.where is not TRUE or len(work.axes) < 2:
-        return None
-    if not all(bound.pure for span in reduction.ranges for bound in span[1:]):
+    if reduction is None or reduction.where is not TRUE or reduction.ranges_from_data or len(work.axes) < 2:
         return None
     for axis in reversed(work.output_order()):
         found = _around(work, axis)

@@ -15,7 +15,7 @@ from tecomp.schedule.stage import Stage
 BLOCK_TERMS = 128
 _SHORT = 8  # a reduce axis this short is not worth a sum across lanes
 _WINDOW = 64  # steps of a reduction that needs no blocks
-_UNROLLED_WINDOW = 27
+_UNROLLED_COST = 108  # instructions for all the terms of one vector, if they are to be written out
 _STREAMS = 8  # rows that are read side by side; more would defeat the prefetcher
 _STRIP_BYTES = 8192  # of partial totals, which stay in the first cache
 _SHARING_ROWS = 4  # outputs that use one load of a shared operand
@@ -69,7 +69,7 @@ def factor_out(work: Work, steps: int) -> Stage:
 
 def chunk_for_threads(work: Work, read: Access) -> int | None:
     """The steps in each part, if there are too few outputs to share among threads."""
-    if work.range_variables or not all(bound.pure for span in work.stage.spans for bound in span[1:]):
+    if work.range_variables or work.ranges_from_data:
         return None
     outputs, depth = work.volume(work.axes), work.volume(work.reducing)
     if lane_axis(work, read) in work.reducing:
@@ -126,35 +126,56 @@ def _along(work: Work, read: Access, order: Sequence[Var], run: Sequence[Var]) -
 
 def _across(work: Work, read: Access, order: Sequence[Var], run: Sequence[Var]) -> None:
     """Lanes take neighbouring outputs."""
-    stage, sizes, tasks = work.stage, work.sizes, work.leaves(order)
-    reducing, depth = work.leaves(work.reducing), work.volume(work.reducing)
+    sizes, depth, width = work.sizes, work.volume(work.reducing), work.lanes * _accumulators(work)
+    if work.ranges_from_data:
+        return _across_in_blocks(work, order, run, width)
+    if (make.constant(depth) or _WINDOW) * (work.cost + 1) <= _UNROLLED_COST:
+        return _across_at_once(work, order, run, 2 * work.lanes, unrolled=True)
     window = read.is_window(work.axes, work.reducing)
-    fixed = all(bound.pure for span in stage.spans for bound in span[1:])
-    unrolled = fixed and (make.constant(depth) or _WINDOW) * (work.cost + 1) <= _UNROLLED_WINDOW * 4
-    streaming = fixed and not window and not unrolled and not sizes.at_most(depth, 2 * _STREAMS)
-    width = work.lanes * (
-        2 if unrolled else _accumulators(work) * (2 if streaming and not _seeks_position(work) else 1)
-    )
-    if streaming and sizes.at_most(work.volume(run), width // 2):  # most of a tile would be masked
-        streaming, width = False, work.lanes
+    if not window and not sizes.at_most(depth, 2 * _STREAMS):
+        width *= 1 if _seeks_position(work) else 2
+        if not sizes.at_most(work.volume(run), width // 2):
+            return _across_in_blocks(work, order, run, width, streaming=True)
+        width = work.lanes  # most of a wider tile would be masked
+    if sizes.at_most(depth, _WINDOW, default=window):
+        return _across_at_once(work, order, run, width)
+    return _across_in_blocks(work, order, run, width)
+
+
+def _strips(work: Work, order: Sequence[Var], run: Sequence[Var], width: int) -> tuple[list[Var], Var, Var]:
+    """The loops over tasks, the one over a strip's vectors, and the vector."""
+    stage, tasks = work.stage, work.leaves(order)
     strip = _STRIP_BYTES * work.lanes // work.target.vector_bytes
     if work.is_threaded:
         strips, columns = stage.spread(work.merge(run), strip, width, width, tasks)
     else:
         strips, columns = stage.split(work.merge(run), strip)
     steps, vector = stage.split(columns, width)
-    if fixed and not streaming and sizes.at_most(depth, _WINDOW, default=window or unrolled):
-        work.arrange([*tasks, strips, steps, *reducing, vector])
-        for leaf in reducing if unrolled else ():
-            stage.unroll(leaf)
-    else:
-        # A few rows at a time, along a strip; but a window comes back to the lines that it has just read.
-        blocks, rows = stage.split(reducing[-1], _STREAMS if streaming else BLOCK_TERMS)
-        outer = [*reducing[:-1], blocks]
-        inner = [*outer, steps] if streaming else [steps, *outer]
-        work.arrange([*tasks, strips, *inner, rows, vector])
-        stage.accumulate_at(inner[-1])
-        if needs_blocks(work) and not (fixed and sizes.at_most(depth, BLOCK_TERMS * _STREAMS)):
-            stage.widen()
     stage.vectorize(vector)
-    work.share([*tasks, strips])
+    return [*tasks, strips], steps, vector
+
+
+def _across_at_once(work: Work, order: Sequence[Var], run: Sequence[Var], width: int, unrolled: bool = False) -> None:
+    """Each vector of outputs takes all of its few terms before the next."""
+    tasks, steps, vector = _strips(work, order, run, width)
+    reducing = work.leaves(work.reducing)
+    work.arrange([*tasks, steps, *reducing, vector])
+    for leaf in reducing if unrolled else ():
+        work.stage.unroll(leaf)
+    work.share(tasks)
+
+
+def _across_in_blocks(
+    work: Work, order: Sequence[Var], run: Sequence[Var], width: int, streaming: bool = False
+) -> None:
+    """`streaming` takes a few rows at a time along a whole strip, for reads that never come back to a line."""
+    stage, (*outer, last) = work.stage, work.leaves(work.reducing)
+    tasks, steps, vector = _strips(work, order, run, width)
+    blocks, rows = stage.split(last, _STREAMS if streaming else BLOCK_TERMS)
+    inner = [*outer, blocks, steps] if streaming else [steps, *outer, blocks]
+    work.arrange([*tasks, *inner, rows, vector])
+    stage.accumulate_at(inner[-1])
+    depth = work.volume(work.reducing)
+    if needs_blocks(work) and (work.ranges_from_data or not work.sizes.at_most(depth, BLOCK_TERMS * _STREAMS)):
+        stage.widen()
+    work.share(tasks)

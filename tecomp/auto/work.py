@@ -95,6 +95,7 @@ class Work:
         self.cost = cost(*hot)
         indices = formula.bodies[1:-1] if isinstance(stage.op, ScatterAdd) else stage.axes
         self.output = self.access(Read(stage.outputs[0], indices))
+        self.ranges_from_data = stage.reduction is not None and stage.reduction.ranges_from_data
         self.range_variables = frozenset().union(*[s.start.free | s.stop.free for s in stage.spans]) & self.size.keys()
 
     def access(self, read: Read) -> Access:

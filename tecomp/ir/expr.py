@@ -253,6 +253,15 @@ class Reduce(Expr):
         ranges = [Range(span.var, next(bounds), next(bounds)) for span in self.ranges]
         return Reduce(self.reducer, args[:count], ranges, args[count], tuple(bounds), self.index)
 
+    @property
+    def bounds(self) -> tuple[Expr, ...]:
+        """The start and the stop of each range, in turn."""
+        return self.args[len(self.sources) + 1 :][: 2 * len(self.ranges)]
+
+    @property
+    def ranges_from_data(self) -> bool:
+        return not all(bound.pure for bound in self.bounds)
+
     def value(self, index: int) -> Reduce:
         """Another value of the same reduction."""
         return Reduce(self.reducer, self.sources, self.ranges, self.where, self.init, index)

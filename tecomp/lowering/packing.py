@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tecomp.ir import make
@@ -12,6 +12,7 @@ from tecomp.ir.loops import Allocate, Block, For, Let, Store, guarded, scratch
 from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import reads
 from tecomp.lowering.nest import Nest, in_vectors
+from tecomp.schedule.domain import Loop
 from tecomp.schedule.formula import NEARBY
 
 
@@ -28,7 +29,7 @@ def make_panel(nest: Nest, operand: Expr, at: Var, watch: Callable[[Expr], Expr]
     position = nest.leaves.index(at) + 1
     reduction, inner = nest.formula.reduction, nest.indices(nest.leaves[position:])
     assert reduction is not None
-    bounds = [nest.domain.at(bound) for span in reduction.ranges for bound in span[1:]]
+    bounds = [nest.domain.at(bound) for bound in reduction.bounds]
     if reduction.where is not TRUE or not all(bound.pure and bound.free.isdisjoint(inner) for bound in bounds):
         raise nest.stage.fail(f"cannot pack at {at.name}: the reduction is filtered or ragged; use cache_read")
     leaves = [leaf for leaf in nest.leaves[position:] if not nest.roots_of[leaf].isdisjoint(operand.free)]
@@ -71,6 +72,20 @@ def make_panel(nest: Nest, operand: Expr, at: Var, watch: Callable[[Expr], Expr]
     # With an empty reduction, nothing says that the operand's elements exist.
     exists = make.all_of([make.lt(*pair) for pair in zip(bounds[::2], bounds[1::2], strict=True)])
     return Panel(operand, Load(panel, nest.indices(leaves)), (*before, *guarded(exists, body), *after), at, bounded)
+
+
+def wrap_with_fills(
+    nest: Nest,
+    panels: Sequence[Panel],
+    loops: Sequence[Loop],
+    body: Block,
+    keep: Callable[[Var], bool] = lambda leaf: True,
+) -> Block:
+    """`Nest.wrap`, with each panel filled at the top of its loop."""
+    for loop in reversed(loops):
+        fills = [stmt for panel in panels if panel.at is loop.leaf for stmt in panel.fill]
+        body = nest.wrap([loop], (*fills, *body), keep)
+    return body
 
 
 def _spacing(nest: Nest, value: Expr, leaf: Var) -> float:

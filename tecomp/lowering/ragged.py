@@ -12,7 +12,7 @@ from tecomp.schedule.stage import Stage
 def even_ranges(stage: Stage, formula: Formula, facts: Facts) -> Formula:
     """Ranges from data, and those with no known bound, stay as they are."""
     reduction = formula.reduction
-    if reduction is None or not all(bound.pure for span in reduction.ranges for bound in span[1:]):
+    if reduction is None or reduction.ranges_from_data:
         return formula
     ranges, filters = [], []
     for var, start, stop in reduction.ranges:

@@ -15,7 +15,7 @@ from tecomp.ir.primitives import PRIMITIVES
 from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import combine, substitute_all, walk
 from tecomp.lowering.nest import Cells, Nest, bind
-from tecomp.lowering.packing import Panel, make_panel
+from tecomp.lowering.packing import Panel, make_panel, wrap_with_fills
 from tecomp.lowering.shortcuts import watch_for_nan
 from tecomp.lowering.tile import Sink, Tile, accumulators, drain
 
@@ -24,6 +24,11 @@ _SHORT_NODES = 8  # of an epilogue that is written out for each register of a ti
 
 def reduction_loops(nest: Nest, output: Cells) -> Block:
     return _Levels(nest, output).build()
+
+
+def _is_short(epilogue: Sequence[Expr]) -> bool:
+    cheap = all(PRIMITIVES[node.op].cost == 1 for node in walk(*epilogue) if isinstance(node, Call))
+    return cheap and len(walk(*epilogue, enter=lambda node: not isinstance(node, Read))) <= _SHORT_NODES
 
 
 class _Levels:
@@ -40,11 +45,6 @@ class _Levels:
         self.panels = self._panels()
         # Partial results can wait in the output itself.
         self.in_place = [buffer.dtype for buffer in output.buffers] == [x.dtype for x in self.outermost.identities]
-        self.short = len(
-            walk(*nest.formula.bodies, enter=lambda node: not isinstance(node, Read))
-        ) <= _SHORT_NODES and all(
-            PRIMITIVES[node.op].cost == 1 for node in walk(*nest.formula.bodies) if isinstance(node, Call)
-        )
         self.plain = nest.formula.bodies == nest.formula.results and not self.reduction.init
 
     def _leaf(self, axis: Var) -> Var:
@@ -62,14 +62,12 @@ class _Levels:
         return [make_panel(self.nest, operand, self._leaf(at), watch) for operand, at in places.items()]
 
     def build(self) -> Block:
-        return self._between(0, self.starts[0], self._level(0, Sink(self._finish, self.output, self.short)))
+        sink = Sink(self._finish, self.output, _is_short(self.nest.formula.bodies))
+        return self._between(0, self.starts[0], self._level(0, sink))
 
     def _between(self, start: int, stop: int, body: Block) -> Block:
         """`body` inside the stage's own loops number `start` to `stop`, with their panels."""
-        for loop in reversed(self.nest.loops(self.nest.leaves[start:stop], start)):
-            fills = [stmt for panel in self.panels if panel.at is loop.leaf for stmt in panel.fill]
-            body = self.nest.wrap([loop], (*fills, *body))
-        return body
+        return wrap_with_fills(self.nest, self.panels, self.nest.loops(self.nest.leaves[start:stop], start), body)
 
     def _finish(self, totals: Sequence[Expr]) -> Block:
         formula, at = self.nest.formula, self.nest.domain.at
@@ -111,7 +109,6 @@ class _Levels:
             return (*allocations, *begin, *inner, *drain(nest, data, start, sink.store(cells.load())))
         # One loop over blocks: the first starts the totals and the last finishes them, so neither takes a pass.
         block, count = nest.var[blocks[0].leaf], blocks[0].extent
-
         first = make.eq(block, 0)
 
         def carry(totals: Sequence[Expr]) -> Block:

@@ -14,7 +14,7 @@ from tecomp.ir.loops import Allocate, Block, If, Prefetch, Scope, guarded, map_e
 from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import combine, replace, substitute, substitute_all, walk
 from tecomp.lowering.nest import Cells, Nest
-from tecomp.lowering.packing import Panel
+from tecomp.lowering.packing import Panel, wrap_with_fills
 from tecomp.lowering.positions import narrow_positions, step_in_order
 from tecomp.lowering.shortcuts import balanced, step, unchecked_step
 from tecomp.schedule.domain import Loop
@@ -94,10 +94,7 @@ class Tile:
     ) -> Block:
         """An `edge` is seldom met, so only the loops over its accumulators are unrolled."""
         body = guarded(self.where, cells.store(advance(self.reducer, cells.load(), sources)))
-        for loop in reversed(loops):
-            fills = [stmt for panel in self.panels if panel.at is loop.leaf for stmt in panel.fill]
-            body = self.nest.wrap([loop], (*fills, *body), lambda leaf: not edge or leaf in self.leaves)
-        return body
+        return wrap_with_fills(self.nest, self.panels, loops, body, lambda leaf: not edge or leaf in self.leaves)
 
     def _fold(self, cells: Cells) -> tuple[Block, tuple[Expr, ...]]:
         """Combine the interleaved accumulators of one output: statements to run, then the totals."""

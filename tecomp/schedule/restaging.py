@@ -190,8 +190,7 @@ class _Lifter:
         whole = node.value(0)
         if whole is self.kept:
             return self._inside(whole, sizes).value(node.index)
-        bounds = [bound for span in whole.ranges for bound in span[1:]]
-        if guard is not TRUE and not all(part.pure for part in (*bounds, *whole.init)):
+        if guard is not TRUE and not all(part.pure for part in (*whole.bounds, *whole.init)):
             return node  # these would be evaluated where the guard fails
         if not guard.free.isdisjoint([span.var for span in whole.ranges]):
             return node  # the guard speaks of an enclosing reduction over the same axis
