@@ -16,6 +16,7 @@ from tecomp.ir.expr import Var
 from tecomp.ir.printer import format_shape
 from tecomp.lang.tensor import Operation, Tensor
 from tecomp.schedule.handles import Schedule
+from tecomp.storage.definition import DEFAULT_NAME
 
 _SUMMARY_LINES = 8  # shown of a list that is more than twice as long; the others are folded away
 
@@ -37,7 +38,7 @@ def _kernel(kernel: Kernel) -> str:
         role = "output" if arg in contract.outputs else "input" if arg in contract.args else "hidden input"
         return [faint(role), code(arg.name), code(arg.dtype), code(format_shape(arg.shape))]
 
-    kind = "" if contract.name == "kernel" else " " + faint("kernel")
+    kind = "" if contract.name == DEFAULT_NAME else " " + faint("kernel")
     return card(
         tag("div", tag("b", code(contract.name)) + kind, "font-size:15px;margin-bottom:6px"),
         grid([row(arg) for arg in (*contract.args, *contract.hidden)]),
@@ -52,8 +53,8 @@ def _timing(timing: Timing) -> str:
     repeats = len(timing.results)
     spread = f"{duration(timing.min)} to {duration(timing.max)} in {repeats} repeats" if repeats > 1 else "1 repeat"
     columns = [(duration(timing.median), f"median; {spread}")]
-    if timing.flops and timing.gflop_per_s and timing.bytes:
-        columns.append((f"{figure(timing.gflop_per_s)} GFLOP/s", f"{figure(timing.flops / timing.bytes)} FLOP a byte"))
+    if (speed := timing.gflop_per_s) and timing.gb_per_s:
+        columns.append((f"{figure(speed)} GFLOP/s", f"{figure(speed / timing.gb_per_s)} FLOP a byte"))
     columns.append((f"{figure(timing.gb_per_s)} GB/s", "arguments and outputs"))
     figures = [tag("b", escape(value), "font-size:17px") for value, _ in columns]
     return card(grid([figures, [faint(note) for _, note in columns]]))

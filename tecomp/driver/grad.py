@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tecomp.autodiff.gradient import pull_back
-from tecomp.driver.jit import JitFunction, signature_of
+from tecomp.driver.jit import JitFunction, signature_of, static_parameters
 from tecomp.driver.jit_trees import flatten, leaf_paths, unflatten
 from tecomp.errors import ArgumentError, DefinitionError, GradientError, ShapeError, public
 from tecomp.ir import dtypes
@@ -78,7 +78,7 @@ class _Gradient:
         parameters = signature_of(self._function).parameters.values()
         known = dict(enumerate([x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]))
         names = {place % count: known.get(place % count, f"argument{place % count}") for place in self._places}
-        for name in set(names.values()).intersection(getattr(self._function, "static", ())):
+        for name in set(names.values()).intersection(static_parameters(self._function) or ()):
             raise GradientError(f"{name} is a static parameter of {self._name}, so it has no gradient")
         return names
 
@@ -104,7 +104,7 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool 
     >>> tecomp.grad(lambda x: (x * x).sum())(np.array([1.0, 2.0, 3.0]))
     array([2., 4., 6.])
     """
-    return JitFunction(_Gradient(f, argnums, has_aux, with_value=False), getattr(f, "static", ()))
+    return JitFunction(_Gradient(f, argnums, has_aux, with_value=False), static_parameters(f) or ())
 
 
 @public
@@ -114,4 +114,4 @@ def value_and_grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_
     >>> tecomp.value_and_grad(lambda x: (x * x).sum())(np.array([1.0, 2.0, 3.0]))
     (array(14.), array([2., 4., 6.]))
     """
-    return JitFunction(_Gradient(f, argnums, has_aux, with_value=True), getattr(f, "static", ()))
+    return JitFunction(_Gradient(f, argnums, has_aux, with_value=True), static_parameters(f) or ())

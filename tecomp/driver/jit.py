@@ -36,15 +36,23 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
         return _ANY_ARGUMENTS
 
 
+def static_parameters(function: Callable[..., Any]) -> tuple[str, ...] | None:
+    """Those of a `jit` function or an op, less the one that a bound method has filled. None for a plain function."""
+    names = getattr(function, "_static_parameters", None)
+    if names is None:
+        return None
+    return tuple([name for name in signature_of(function).parameters if name in names])
+
+
 class JitFunction:
     """What `jit` gives. Call it on arrays to run it, or on tensors to join their graph."""
 
     def __init__(self, function: Callable[..., Any], static: Iterable[str] = ()) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.function, self.static = function, tuple(static)
+        self._function, self._static_parameters = function, tuple(static)
         self._name = getattr(function, "__name__", type(function).__name__)
         self._signature = signature_of(function)
-        for name in self.static:
+        for name in self._static_parameters:
             if name not in self._signature.parameters:
                 raise DefinitionError(
                     f"static names {name!r}, which is not a parameter of {self._name}{self._signature}"
@@ -86,7 +94,7 @@ class JitFunction:
         """What a trace may assume of each leaf of an argument. Those that it takes at run time join `values`."""
         kinds: list[Hashable] = []
         for leaf in leaves:
-            if name in self.static or isinstance(leaf, FIXED_TYPES):
+            if name in self._static_parameters or isinstance(leaf, FIXED_TYPES):
                 kinds.append(fixed_kind(leaf))
             elif is_array(leaf) or isinstance(leaf, np.generic):
                 array = np.asarray(leaf) if isinstance(leaf, np.generic) else view_array(leaf)
@@ -122,15 +130,16 @@ class JitFunction:
     def _apply(self, arguments: dict[str, Any], symbolic: Callable[[str], Any]) -> Any:
         """Call the function with its static arguments, and with `symbolic(name)` for each of the others."""
         bound = self._signature.bind_partial()
-        bound.arguments.update({name: x if name in self.static else symbolic(name) for name, x in arguments.items()})
-        return self.function(*bound.args, **bound.kwargs)
+        static = self._static_parameters
+        bound.arguments.update({name: x if name in static else symbolic(name) for name, x in arguments.items()})
+        return self._function(*bound.args, **bound.kwargs)
 
     def _keep_warm(self, args: tuple[Any, ...], kwargs: dict[str, Any], trace: Trace) -> None:
         """Let later calls of the same form try this trace's native entry first."""
         leaves, structure = flatten_call(args, kwargs)
         form = (structure, *map(type, leaves))
         if form not in self._routes:
-            self._routes[form] = Route(self._signature, self.static, args, kwargs)
+            self._routes[form] = Route(self._signature, self._static_parameters, args, kwargs)
         route = self._routes[form]
         attempts = route.remember(leaves, trace.attempt)
         if route.is_direct:
@@ -145,24 +154,24 @@ class JitFunction:
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         """By way of a Python function, so that each pickler chooses between name and value as it does for those."""
         if not self._replaces_function():
-            return _unpickled, (self.function, self.static)
+            return _unpickled, (self._function, self._static_parameters)
         if int(protocol) < 4:  # these follow a dotted name by pickling each object on the way, and so this one again
-            return self.function.__qualname__
-        return _unpickled, (self._importable, self.static)
+            return self._function.__qualname__
+        return _unpickled, (self._importable, self._static_parameters)
 
     def _replaces_function(self) -> bool:
         """Whether the function's name leads here, as after `@jit`, so that `pickle` cannot find the function by it."""
-        if not isinstance(self.function, types.FunctionType):
+        if not isinstance(self._function, types.FunctionType):
             return False
-        found: Any = sys.modules.get(self.function.__module__)
-        for part in self.function.__qualname__.split("."):
+        found: Any = sys.modules.get(self._function.__module__)
+        for part in self._function.__qualname__.split("."):
             found = getattr(found, part, None)
         return found is self
 
     @lazy
     def _importable(self) -> types.FunctionType:
         """A copy of the function, named for the place where it is kept."""
-        source: Any = self.function
+        source: Any = self._function
         twin = types.FunctionType(source.__code__, source.__globals__, None, source.__defaults__, source.__closure__)
         twin.__dict__.update(source.__dict__)
         for name in ("__name__", "__module__", "__doc__", "__kwdefaults__"):

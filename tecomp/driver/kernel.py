@@ -60,6 +60,7 @@ class Kernel:
         self._attempt = self._caller.attempt  # gives NotImplemented where `__call__` would turn to Python
         self.__name__ = definition.name
         self.__doc__ = _manual(self._contract)
+        self.__signature__ = _signature(self._contract)
 
     @property
     def entry_name(self) -> str:
@@ -153,10 +154,6 @@ class Kernel:
         array([1., 1.], dtype=float32)
         """
         export.export_library(self._definition, self._contract, path)
-
-    @property
-    def __signature__(self) -> inspect.Signature:
-        return _signature(self._contract)
 
     def __repr__(self) -> str:
         return f"<tecomp.Kernel {_headline(self._contract)}>"

@@ -17,8 +17,8 @@ class Timing:
     """Seconds per call: one figure in `results` for each repeat."""
 
     results: tuple[float, ...]
-    flops: float | None  # None if the count depends on more than sizes
-    bytes: int  # in the arguments and the outputs
+    _flops: float | None  # None if the count depends on more than sizes
+    _bytes: int  # in the arguments and the outputs
 
     @property
     def mean(self) -> float:
@@ -42,11 +42,11 @@ class Timing:
 
     @property
     def gflop_per_s(self) -> float | None:
-        return None if self.flops is None else self.flops / self.median / 1e9
+        return None if self._flops is None else self._flops / self.median / 1e9
 
     @property
     def gb_per_s(self) -> float:
-        return self.bytes / self.median / 1e9
+        return self._bytes / self.median / 1e9
 
     def __repr__(self) -> str:
         spread = f" ({duration(self.min)} to {duration(self.max)})" if len(self.results) > 1 else ""

@@ -10,7 +10,6 @@ from tecomp.driver.plan import Plan, plan
 from tecomp.errors import DefinitionError, public
 from tecomp.ir import graph
 from tecomp.ir.expr import Var
-from tecomp.ir.loops import Program
 from tecomp.ir.printer import format_program
 from tecomp.lang.expr import Expr
 from tecomp.lang.tensor import Tensor
@@ -34,16 +33,16 @@ class LoopProgram:
     """
 
     def __init__(self, args: Arguments, script: Script | None, name: str = "main") -> None:
-        self.args, self.script = args, script
+        self._args, self._script = args, script
         planned = _plan(args, script, auto=False, target="llvm", name=name)
-        self.program: Program = readable(planned.nests, planned.schedule.facts)
+        self._program = readable(planned.nests, planned.schedule.facts)
 
     def show(self) -> None:
         """Print the loops."""
         print(self)
 
     def __str__(self) -> str:
-        return public(format_program)(self.program)
+        return public(format_program)(self._program)
 
     __repr__ = __str__
 
@@ -71,7 +70,7 @@ def definition_of(what: Any, args: Any) -> tuple[Arguments, Script | None]:
         return _arguments(args), script if script.steps else None
     if args is not None:
         raise DefinitionError(f"only a schedule takes a second argument, the list of tensors; got {args!r}")
-    return (what.args, what.script) if isinstance(what, LoopProgram) else (_arguments(what), None)
+    return (what._args, what._script) if isinstance(what, LoopProgram) else (_arguments(what), None)
 
 
 @public
@@ -96,7 +95,7 @@ def lower(
 ) -> LoopProgram:
     """The loops as written and scheduled by hand. Tensors of a schedule that `args` leaves out are added to it.
 
-    `simple_mode` is TVM's, and changes nothing.
+    `name` is that of the printed function. `simple_mode` is TVM's, and changes nothing.
 
     >>> B = te.compute((8,), lambda i: i, name="B")
     >>> s = te.create_schedule(B.op)

@@ -11,11 +11,12 @@ import numpy as np
 
 from tecomp.autodiff.gradient import pull_back
 from tecomp.driver.grad import Source
-from tecomp.driver.jit import JitFunction, signature_of
+from tecomp.driver.jit import JitFunction, signature_of, static_parameters
 from tecomp.driver.jit_trees import Structure, flatten, unflatten
 from tecomp.errors import ArgumentError, LibraryError, public
 from tecomp.lang.stages import as_function
 from tecomp.lang.tensor import wrap
+from tecomp.lazy import lazy
 from tecomp.ops.operands import as_tensor
 
 
@@ -30,7 +31,7 @@ class _Bridge:
     def __init__(self, function: Any) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._signature = function, signature_of(function)
-        self._pullback: _Bridge | None = None
+        self._static = static_parameters(function) or ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return to_torch, (self._function,)
@@ -41,28 +42,27 @@ class _Bridge:
             arguments = self._signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise ArgumentError(f"{self._function}: {error}") from None
-        fixed = {name: arguments.pop(name) for name in self._function.static if name in arguments}
+        fixed = {name: arguments.pop(name) for name in self._static if name in arguments}
         leaves, structure = flatten(arguments)
         call = _Call(self, fixed, leaves, structure)
         return call.packed(_autograd_function().apply(call, *[leaves[place] for place in call.places]))
 
-    def apply(self, arguments: Mapping[str, Any], fixed: Mapping[str, Any]) -> Any:
+    def _apply(self, arguments: Mapping[str, Any], fixed: Mapping[str, Any]) -> Any:
         bound = self._signature.bind_partial()
         bound.arguments.update({**arguments, **fixed})
         return self._function(*bound.args, **bound.kwargs)
 
-    @property
-    def pullback(self) -> _Bridge:
+    @lazy
+    def _pullback(self) -> _Bridge:
         """A bridge too, so that autograd can differentiate the backward pass."""
-        self._pullback = self._pullback or _Bridge(JitFunction(self._gradients, ("fixed", "wanted")))
-        return self._pullback
+        return _Bridge(JitFunction(self._gradients, ("fixed", "wanted")))
 
     def _gradients(self, arguments: Any, heads: Mapping[int, Any], fixed: Any, wanted: Sequence[int]) -> Any:
         """By the `wanted` leaves of the arguments, given the cotangents of some leaves of the result."""
         leaves, structure = flatten(arguments)
         for place in wanted:
             leaves[place] = Source(leaves[place], f"input{place}").tensor
-        results = flatten(self.apply(unflatten(structure, leaves), fixed))[0]
+        results = flatten(self._apply(unflatten(structure, leaves), fixed))[0]
         outputs, inputs = [as_tensor(results[place]).node for place in heads], [leaves[place].node for place in wanted]
         return tuple(map(wrap, pull_back(outputs, [head.node for head in heads.values()], inputs)))
 
@@ -76,7 +76,7 @@ class _Call:
 
     def forward(self, tensors: Sequence[Any]) -> tuple[Any, ...]:
         plain = [tensor.detach().resolve_conj().resolve_neg() for tensor in tensors]
-        leaves, structure = flatten(self._bridge.apply(self._arguments.filled(plain), self._fixed))
+        leaves, structure = flatten(self._bridge._apply(self._arguments.filled(plain), self._fixed))
         self._result = _Tree(leaves, structure, np.ndarray)
         return tuple([_from_numpy(leaves[place]) for place in self._result.places])
 
@@ -86,7 +86,7 @@ class _Call:
     def backward(self, tensors: Sequence[Any], needed: Sequence[bool], heads: Sequence[Any]) -> list[Any]:
         given = {place: head for place, head in zip(self._result.places, heads, strict=True) if head is not None}
         wanted = tuple([place for place, need in zip(self.places, needed, strict=True) if need])
-        gradients = iter(self._bridge.pullback(self._arguments.filled(tensors), given, self._fixed, wanted))
+        gradients = iter(self._bridge._pullback(self._arguments.filled(tensors), given, self._fixed, wanted))
         return [next(gradients) if need else None for need in needed]
 
 
@@ -138,4 +138,4 @@ def to_torch(f: Callable[..., Any]) -> Callable[..., Any]:
     """
     function = as_function(f, "the argument of to_torch")
     _torch()
-    return _Bridge(function if hasattr(function, "static") else JitFunction(function))
+    return _Bridge(JitFunction(function) if static_parameters(function) is None else function)

@@ -9,6 +9,7 @@ from tecomp.errors import DefinitionError, LibraryError, public
 from tecomp.lang.expr import describe
 from tecomp.lang.stages import as_function
 from tecomp.registry.context import InferenceContext
+from tecomp.registry.definition import OpDefinition
 from tecomp.registry.matmul import matmul_op
 from tecomp.registry.op import Op
 from tecomp.registry.signature import parse_signature
@@ -38,9 +39,9 @@ def register_op(
     >>> scale(np.array([1.0, 2.0]), by=3.0)
     array([3., 6.])
     """
-    op = Op(parse_signature(name, inputs, outputs, types, attrs), shape_fn)
+    op = Op(OpDefinition(parse_signature(name, inputs, outputs, types, attrs), shape_fn))
     if op.name in _ops:
-        _ops[op.name].refuse_if_builtin()
+        _ops[op.name]._definition.refuse_if_builtin()
     _ops[op.name] = op
     return op
 
@@ -75,11 +76,11 @@ def register_gradient(op: Op | str) -> Callable[[Callable[..., Any]], Callable[.
     found = get_op(op) if isinstance(op, str) else op
     if not isinstance(found, Op):
         raise DefinitionError(f"register_gradient takes an op or its name, but got {describe(op)}")
-    found.refuse_if_builtin()
+    found._definition.refuse_if_builtin()
 
     @public
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
-        found.rule = as_function(function, f"the gradient of {found.name}")
+        found._definition.rule = as_function(function, f"the gradient of {found.name}")
         return function
 
     return register

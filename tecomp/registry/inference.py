@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tecomp.autodiff.sizes import requirements
+from tecomp.driver.jit_symbols import FIXED_TYPES
 from tecomp.driver.jit_trees import flatten
 from tecomp.errors import ArgumentError, DefinitionError, public
 from tecomp.ir import graph
@@ -36,19 +37,20 @@ def infer_shapes(what: Op | str | Callable[..., Any], /, *shapes: Any, **attrs: 
         if any(shape is None for shape in shapes):
             raise DefinitionError("infer_shapes needs the rank of each input of a function; write (None, None) for 2")
         return _traced(functools.partial(function, **attrs), shapes, ["float32"] * len(shapes))
-    signature, attrs = what.signature, what.signature.complete(attrs)
+    definition = what._definition
+    signature, attrs = definition.signature, definition.signature.complete(attrs)
     if len(shapes) != len(signature.inputs):
         raise ArgumentError(f"{signature} takes {len(signature.inputs)} inputs, but got {len(shapes)} shapes")
-    if what.shape_fn:
-        return run_shape_function(what.shape_fn, signature, shapes, attrs)[0]
+    if definition.shape_fn:
+        return run_shape_function(definition.shape_fn, signature, shapes, attrs)[0]
     if any(shape is None for shape in shapes):
         return [None] * len(signature.outputs)
-    return _traced(functools.partial(what, **attrs), shapes, what.input_dtypes()[0])
+    return _traced(functools.partial(what, **attrs), shapes, definition.input_dtypes()[0])
 
 
 def _traced(function: Callable[..., Any], shapes: Sequence[Any], types: Sequence[str]) -> list[PartialShape]:
     unknowns, names = Unknowns(), [f"input{place}" for place in range(len(shapes))]
     inputs = map(te.placeholder, map(unknowns.shape, shapes, names), types, names)
-    results = [as_tensor(leaf) for leaf in flatten(function(*inputs))[0] if not isinstance(leaf, str | None)]
+    results = [as_tensor(leaf) for leaf in flatten(function(*inputs))[0] if not isinstance(leaf, FIXED_TYPES)]
     needs = requirements(graph.operations([result.node for result in results]))
     return unknowns.resolve([result.shape for result in results], needs)[0]

@@ -16,7 +16,8 @@ from tecomp.ir.expr import Expr, Var
 from tecomp.ir.traverse import substitute
 from tecomp.lang.tensor import Tensor, wrap
 from tecomp.ops.sizes import Needs
-from tecomp.registry.op import Op, OpCall
+from tecomp.registry.definition import OpCall, OpDefinition
+from tecomp.registry.op import Op
 from tecomp.registry.signature import parse_signature
 from tecomp.registry.specialization import Specialization
 from tecomp.runtime.cache import keep_in_memory
@@ -59,13 +60,11 @@ def export_op_library(path: str | os.PathLike[str], specializations: Iterable[Sp
     items = list(specializations) if isinstance(specializations, Iterable) else [None]
     if not items or not all(isinstance(item, Specialization) for item in items):
         raise ArgumentError("export_op_library takes a list of one or more results of op.specialize(ranks=[…])")
-    ops: dict[Op, StoredOp] = {}
+    ops: dict[OpDefinition, StoredOp] = {}
     for item in items:
-        signature = item.op.signature
+        signature = item._op.signature
         stored = StoredOp(signature.name, signature.inputs, signature.outputs, signature.types, signature.attrs, [])
-        ops.setdefault(item.op, stored).forms.extend(
-            [Form(item.attrs, each.inputs, each.outputs, each.heads, each.gradients) for each in item.traces()]
-        )
+        ops.setdefault(item._op, stored).forms.extend(item._forms())
     names = [_attribute(op.name) for op in ops.values()]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise DefinitionError(f"two different ops would both be the library's attribute {repeated[0]!r}")
@@ -110,10 +109,10 @@ class _Loaded:
     def op(self) -> Op:
         stored = self._stored
         inputs, outputs = ([f"{name}: {kind}" for name, kind in slots] for slots in (stored.inputs, stored.outputs))
-        op = Op(parse_signature(stored.name, inputs, outputs, stored.types, stored.attrs))
-        op.kernel(device="cpu")(self._kernel)
-        op.rule = self._gradient
-        return op
+        definition = OpDefinition(parse_signature(stored.name, inputs, outputs, stored.types, stored.attrs))
+        definition.add_kernel(self._kernel, {})
+        definition.rule = self._gradient
+        return Op(definition)
 
     def _kernel(self, /, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
         form = self._form(inputs, attrs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tecomp.ops.products import matmul
 from tecomp.registry.context import InferenceContext
+from tecomp.registry.definition import OpDefinition
 from tecomp.registry.op import Op
 from tecomp.registry.signature import parse_signature
 
@@ -20,7 +21,7 @@ def _shape(c: InferenceContext) -> None:
 
 def matmul_op() -> Op:
     attrs = {"transpose_a": False, "transpose_b": False}
-    op = Op(parse_signature("MatMul", ["a: T", "b: T"], ["product: T"], {"T": _DTYPES}, attrs), _shape)
-    op.kernel()(matmul)
+    op = OpDefinition(parse_signature("MatMul", ["a: T", "b: T"], ["product: T"], {"T": _DTYPES}, attrs), _shape)
+    op.add_kernel(matmul, {})
     op.is_builtin = True
-    return op
+    return Op(op)

@@ -129,3 +129,7 @@ def test_wrong_arguments_are_refused():
         infer_shapes(matmul, (2, 2), (2, 2), transposed=True)
     with pytest.raises(DefinitionError, match="rank"):
         infer_shapes(ops.exp, None)
+
+
+def test_results_that_jit_fixes_in_the_trace_have_no_shape():
+    assert tecomp.infer_shapes(lambda x: (x, True, "mode", None, 1.5), (2,)) == [(2,), ()]
