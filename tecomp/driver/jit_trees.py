@@ -6,8 +6,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
-# None for a leaf, else the container's type, its keys if it has any, and its children.
-Structure: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[Structure, ...]] | None"
+# None for a leaf, else the container's type, its keys if it has any, and its children. A dict's ends with the types of
+# its keys, since Python takes 1, 1.0 and True for equal.
+Structure: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[Structure, ...], *tuple[type, ...]] | None"
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
@@ -20,7 +21,7 @@ def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
     if isinstance(tree, (tuple, list)):
         return type(tree), None, tuple([_take_apart(child, leaves) for child in tree])
     if isinstance(tree, dict):
-        return type(tree), tuple(tree), tuple([_take_apart(child, leaves) for child in tree.values()])
+        return type(tree), tuple(tree), tuple([_take_apart(child, leaves) for child in tree.values()]), *map(type, tree)
     leaves.append(tree)
     return None
 
@@ -33,7 +34,7 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
 def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)
-    kind, keys, children = structure
+    kind, keys, children = structure[:3]
     items = [_put_together(child, leaves) for child in children]
     if keys is not None:
         return (OrderedDict if kind is OrderedDict else dict)(zip(keys, items, strict=True))
@@ -51,7 +52,7 @@ def leaf_paths(structure: Structure, root: str) -> list[str]:
     """How Python would reach each leaf: `params['w'][0]`."""
     if structure is None:
         return [root]
-    _, keys, children = structure
+    keys, children = structure[1:3]
     steps = range(len(children)) if keys is None else keys
     return [
         path for step, child in zip(steps, children, strict=True) for path in leaf_paths(child, f"{root}[{step!r}]")

@@ -245,3 +245,29 @@ def test_cloudpickle_takes_a_local_function_by_value():
     f = tecomp.jit(lambda x: x + offset)
     f(X)
     assert_same(pickle.loads(pytest.importorskip("cloudpickle").dumps(f))(X), 2 * X + 1)
+
+
+def test_dict_keys_that_are_equal_but_of_other_types_have_their_own_traces():
+    scaled = tecomp.jit(lambda table: [key * value for key, value in table.items()])
+    x = np.ones(2, "int32")
+    for key in (2, 2.0, 2, 2.0):
+        assert scaled({key: x})[0].dtype.kind == (key * x).dtype.kind
+
+
+def test_a_bound_jit_method_has_a_gradient():
+    class Model:
+        @tecomp.jit(static=("self", "power"))
+        def loss(self, x, power):
+            return (x**power).sum()
+
+    assert tecomp.grad(Model().loss)(np.array([1.0, 2.0]), 3).tolist() == [3, 12]
+
+
+def test_a_callable_may_have_an_attribute_called_static():
+    class Loss:
+        static = True
+
+        def __call__(self, x):
+            return (x * x).sum()
+
+    assert tecomp.grad(Loss())(np.array([1.0, 2.0])).tolist() == [2, 4]
