@@ -4,8 +4,7 @@ Each access is settled in one of three ways: it is proved here; or a constant-ti
 safe, with an exact search when that fails; or, if data decides it, the kernel checks it.
 """
 
-from tecomp.contract.binding import Binding
 from tecomp.contract.contract import Contract, derive_contract
-from tecomp.contract.messages import Refusal, Site
+from tecomp.contract.messages import Refusal
 
-__all__ = ["Binding", "Contract", "Refusal", "Site", "derive_contract"]
+__all__ = ["Contract", "Refusal", "derive_contract"]

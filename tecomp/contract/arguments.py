@@ -14,6 +14,8 @@ from tecomp.lang.scope import free_loop_variables
 
 
 def check_list(args: Sequence[Tensor | Var], name: str) -> None:
+    if not isinstance(name, str):
+        raise DefinitionError(f"a kernel's name must be a string, not {type(name).__name__}")
     seen: set[Tensor | Var] = set()
     for position, arg in enumerate(args):
         if not isinstance(arg, Tensor | Var):

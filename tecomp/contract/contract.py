@@ -23,13 +23,14 @@ class Contract:
     def __init__(self, args: Sequence[Tensor | Var], name: str) -> None:
         check_list(args, name)
         self.name, self.args = name, tuple(args)
-        self._tensors = tuple([arg for arg in args if isinstance(arg, Tensor)])
+        tensors = tuple([arg for arg in args if isinstance(arg, Tensor)])
         self.scalars = tuple([arg for arg in args if isinstance(arg, Var)])
-        self.inputs = tuple([tensor for tensor in self._tensors if isinstance(tensor.op, Placeholder)])
-        self.outputs = tuple([tensor for tensor in self._tensors if not isinstance(tensor.op, Placeholder)])
+        self.inputs = tuple([tensor for tensor in tensors if isinstance(tensor.op, Placeholder)])
+        self.outputs = tuple([tensor for tensor in tensors if not isinstance(tensor.op, Placeholder)])
         self.operations = graph.operations(self.outputs)
         self.hidden = hidden_inputs(self.operations, args, name)
-        given = (*self.inputs, *self.hidden)
+        self.arrays = (*tensors, *self.hidden)  # all that a call reads or fills
+        self._given = given = (*self.inputs, *self.hidden)
         stages = with_cells([op for op in self.operations if not isinstance(op, Placeholder)])
         self.variables = variables_of(args, [*[tensor.op for tensor in given], *stages], name)
         self.keywords = self._keywords()
@@ -47,8 +48,7 @@ class Contract:
 
     def _keywords(self) -> Mapping[str, Var]:
         """The variables that a call may name. A shared name goes to the one variable that needs it, if any."""
-        tensors = (*self.inputs, *self.hidden)
-        equations = [Equation(t, axis, Var("size")) for t in tensors for axis in range(len(t.shape))]
+        equations = [Equation(t, axis, Var("size")) for t in self._given for axis in range(len(t.shape))]
         solved = {var for var, solution in solve(equations, self.scalars).items() if solution.found is TRUE}
         needy = [var for var in self.variables if var not in solved and var not in self.scalars]
         return {**_uniquely_named(needy), **_uniquely_named(self.variables)}
@@ -56,7 +56,7 @@ class Contract:
     def binding(self, with_outputs: bool, named: Iterable[Var] = ()) -> Binding:
         given = tuple(dict.fromkeys([*self.scalars, *named]))
         if (with_outputs, given) not in self._bindings:
-            tensors = (*(self._tensors if with_outputs else self.inputs), *self.hidden)
+            tensors = self.arrays if with_outputs else self._given
             with deep_stack:
                 binding = Binding(self.name, tensors, given, self.variables, self.keywords, self._checks)
             self._bindings.setdefault((with_outputs, given), binding)

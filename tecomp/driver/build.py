@@ -6,7 +6,7 @@ from typing import Any
 
 from tecomp.driver.kernel import Kernel
 from tecomp.driver.loop_program import definition_of
-from tecomp.errors import DefinitionError, public
+from tecomp.errors import public
 from tecomp.storage.definition import DEFAULT_NAME, Definition
 
 
@@ -24,7 +24,5 @@ def build(what: Any, args: Any = None, target: str = "llvm", name: str = DEFAULT
     >>> row_sums(np.array([[1, 2, 3], [4, 5, 6]], "int32"))
     array([ 6, 15], dtype=int32)
     """
-    if not isinstance(name, str):
-        raise DefinitionError(f"a kernel's name must be a string, not {type(name).__name__}")
     arguments, script = definition_of(what, args)
     return Kernel(Definition(arguments, script, bool(auto), target, name))

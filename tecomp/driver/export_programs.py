@@ -12,7 +12,6 @@ from tecomp.contract import Contract
 from tecomp.driver.plan import Plan, plan
 from tecomp.ir import make
 from tecomp.ir.expr import Const, Expr, Var
-from tecomp.ir.graph import Tensor
 from tecomp.ir.loops import Let, Program
 from tecomp.lowering.arguments import Layout
 from tecomp.runtime.frames import FrameLayout
@@ -31,7 +30,7 @@ class Programs(NamedTuple):
 
 
 def library_programs(definition: Definition, contract: Contract, target: Target) -> Programs:
-    tensors = [*[arg for arg in contract.args if isinstance(arg, Tensor)], *contract.hidden]
+    tensors = contract.arrays
     frame = FrameLayout(tensors, contract.variables)
     variants: list[Program] = []
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from tecomp.codegen.module import emit_module
 from tecomp.contract import Contract
+from tecomp.contract.messages import assignments
 from tecomp.driver.kernel_arguments import Form, Parameters, check_outputs
 from tecomp.driver.kernel_binder import binder_program
 from tecomp.driver.variants import RUN, Loaded, Variants
@@ -44,8 +45,7 @@ class Caller:
         self._hidden = {
             tensor: np.asarray(tensor.op.array) for tensor in contract.hidden if isinstance(tensor.op, Placeholder)
         }
-        tensors = [arg for arg in contract.args if isinstance(arg, Tensor)]
-        self._layout = FrameLayout([*tensors, *contract.hidden], contract.variables)
+        self._layout = FrameLayout(contract.arrays, contract.variables)
         self._fail = public(functools.partial(_raise_failure, contract, self._layout))
         self.entry = Entry(self._layout, contract.outputs, self._hidden, self._fail)
         self.attempt = self.entry.function()
@@ -153,8 +153,7 @@ def _raise_failure(contract: Contract, layout: FrameLayout, address: int, status
     """The error of a variant that returned `status`, with its frame at `address`."""
     values = layout.values(address)
     if status == frame.OUT_OF_MEMORY:
-        sizes = ", ".join([f"{var.name}={value}" for var, value in values.items()])
-        raise MemoryError(f"{contract.name} cannot allocate its scratch memory" + (f" ({sizes})" if sizes else ""))
+        raise MemoryError(f"{contract.name} cannot allocate its scratch memory{assignments(values, values)}")
     header = (ctypes.c_int64 * frame.HEADER).from_address(address)
     # Several threads may fail, and the status may be any one's. The detail belongs to the site in the frame.
     raise contract.sites[header[frame.SITE]].error(header[frame.DETAIL], values)

@@ -14,6 +14,7 @@ from tecomp.ir.expr import Var
 from tecomp.ir.graph import Operation, Tensor, operations
 from tecomp.ir.loops import Program
 from tecomp.ir.printer import format_program
+from tecomp.lazy import lazy
 from tecomp.lowering.arguments import Layout, argument_buffers
 from tecomp.lowering.pipeline import readable, run_passes
 from tecomp.lowering.program import lower_stages
@@ -33,7 +34,7 @@ class Plan:
     strides: Mapping[Var, tuple[Tensor, int]]
     stages: list[list[Stage]]  # of each top-level nest
 
-    @property
+    @lazy
     def program(self) -> Program:
         """Ready for code generation."""
         with deep_stack:
@@ -76,12 +77,9 @@ def plan(
     The plan is right for every call that agrees with those answers that are not the default.
     """
     with deep_stack:
-        tensors = [*[arg for arg in contract.args if isinstance(arg, Tensor)], *contract.hidden]
-        buffers, strides = argument_buffers(tensors, layouts)
-        by_hand = script is not None and bool(script.steps)
-        schedule = replay(
-            script if script and by_hand else Script(contract.outputs, ()), contract.checked, contract.facts
-        )
+        buffers, strides = argument_buffers(contract.arrays, layouts)
+        steps = script if script and script.steps else Script(contract.outputs, ())
+        schedule = replay(steps, contract.checked, contract.facts)
         schedule.strides = {tensor: buffer.strides for tensor, buffer in buffers.items()}
         for output in contract.outputs:
             if output not in schedule.producers:

@@ -7,6 +7,7 @@ import pydoc
 import subprocess
 import sys
 import textwrap
+import uuid
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,7 +17,7 @@ from numpy.testing import assert_array_equal
 
 import tecomp
 from tecomp import te
-from tecomp.driver import variants
+from tecomp.driver import plan, variants
 from tecomp.target import host_target
 
 m, k, n = te.var("m"), te.var("k"), te.var("n")
@@ -225,3 +226,19 @@ def test_dropped_kernels_leave_under_30_kb_each():
         print((resident_after(range(10, 140)) - before) // 130)
     """
     assert int(run(script)) < 30_000
+
+
+@pytest.mark.parametrize("function", [tecomp.build, tecomp.lower])
+def test_a_name_must_be_a_string(function):
+    A = te.placeholder((4,))
+    with pytest.raises(tecomp.DefinitionError, match="name must be a string"):
+        function([A, A + 1], name=3)
+
+
+def test_the_passes_run_once_for_a_variant(monkeypatch):
+    runs, run_passes = [], plan.run_passes
+    monkeypatch.setattr(plan, "run_passes", lambda *args: runs.append(args) or run_passes(*args))
+    A = te.placeholder((4,))
+    kernel = tecomp.build([A, A + 1], name=f"uncached_{uuid.uuid4().hex}")
+    assert kernel(np.ones(4, "float32")).tolist() == [2] * 4
+    assert len(runs) == 1
