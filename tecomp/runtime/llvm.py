@@ -21,6 +21,8 @@ COMPILING = threading.RLock()
 # A JIT keeps some memory for each library that it ever held, until it is itself dropped with the last of them.
 LIBRARIES_PER_JIT = 64
 
+CODE_GENERATOR_LEVEL = 1  # trades the time to compile for the quality of the machine code
+
 _serials = itertools.count()
 
 
@@ -39,17 +41,17 @@ atexit.register(_pause)  # a daemon thread must not be inside LLVM when its stat
 
 
 @functools.cache
-def _machine(triple: str, cpu: str, features: str, level: int) -> Any:
+def _machine(triple: str, cpu: str, features: str) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, level, "pic", "small")
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, CODE_GENERATOR_LEVEL, "pic", "small")
 
 
 @contextmanager
-def _simplified(source: str, target: Target, level: int) -> Iterator[tuple[Any, Any]]:
+def _simplified(source: str, target: Target) -> Iterator[tuple[Any, Any]]:
     """The machine and the module. A context of its own takes the module's types and constants away with it."""
     with COMPILING, llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-        machine = _machine(target.triple, target.cpu, target.features, level)
+        machine = _machine(target.triple, target.cpu, target.features)
         module.triple = target.triple
         with machine.target_data as layout:
             module.data_layout = str(layout)
@@ -65,21 +67,21 @@ def _simplified(source: str, target: Target, level: int) -> Iterator[tuple[Any, 
         yield machine, module
 
 
-def compile_object(source: str, target: Target, level: int = 1) -> bytes:
-    """Position-independent code, for `Library` or for a linker. `level` is that of LLVM's code generator."""
-    with _simplified(source, target, level) as (machine, module):
+def compile_object(source: str, target: Target) -> bytes:
+    """Position-independent code, for `Library` or for a linker."""
+    with _simplified(source, target) as (machine, module):
         return bytes(machine.emit_object(module))
 
 
-def assembly(source: str, target: Target, level: int = 1) -> str:
-    with _simplified(source, target, level) as (machine, module):
+def assembly(source: str, target: Target) -> str:
+    with _simplified(source, target) as (machine, module):
         return str(machine.emit_assembly(module))
 
 
 @functools.lru_cache(maxsize=1)
 def _jit(generation: int) -> Any:
     host = host_target()
-    return llvm.create_lljit_compiler(_machine(host.triple, host.cpu, host.features, 1), use_jit_link=True)
+    return llvm.create_lljit_compiler(_machine(host.triple, host.cpu, host.features), use_jit_link=True)
 
 
 class Library:
