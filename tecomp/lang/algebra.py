@@ -12,7 +12,7 @@ from tecomp.errors import DefinitionError, public
 from tecomp.ir import dtypes
 from tecomp.ir.expr import Var
 from tecomp.lang import expr, reductions, tensor
-from tecomp.lang.expr import Symbolic, as_expr, describe, dispatch
+from tecomp.lang.expr import Symbolic, as_expr, describe, dispatch, value_of
 
 # By the name of SymPy's class: the operation, which is applied pairwise to more than two operands.
 _OPERATIONS = {
@@ -34,7 +34,7 @@ def to_sympy(expr: Any) -> Any:
     >>> te.to_sympy((n + 1) * (n - 1)).expand()
     n**2 - 1
     """
-    value = as_expr(expr).value
+    value = value_of(expr)
     return export(value.node) if value.literal is None else sympy().Integer(value.literal)
 
 

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import reprlib
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
@@ -22,7 +22,7 @@ from tecomp.lang.promotion import Value, cast, convert, fits, number_value
 
 def _operate(op: str, left: Any, right: Any) -> Any:
     if is_whole_tensor_operation((left, right)):
-        return Whole.elementwise(op, left, right)
+        return Whole._elementwise(op, left, right)
     if op in ("eq", "ne") and not isinstance(right, _OPERAND_TYPES):
         return NotImplemented
     return call(op, left, right)
@@ -36,7 +36,16 @@ def _unary(op: str) -> Callable[[Any], Any]:
     return public(lambda self: dispatch(op, self))
 
 
-class Symbolic:
+class View:
+    """What the user holds of a node. Completion does not offer the attributes that only other packages need."""
+
+    __slots__ = ()
+
+    def __dir__(self) -> Iterable[str]:
+        return [name for name in super().__dir__() if name not in ("node", "weak")]
+
+
+class Symbolic(View):
     """The operators that scalars and whole tensors share."""
 
     __slots__ = ("__weakref__",)
@@ -106,7 +115,7 @@ class Whole(Symbolic):
     __slots__ = ()
 
     # `ops` is written in this language, so it hands this in through `tensor.install`.
-    elementwise: ClassVar[Callable[..., Any]]
+    _elementwise: ClassVar[Callable[..., Any]]
 
     @property
     def ndim(self) -> int:
@@ -139,27 +148,16 @@ class Expr(Symbolic):
         self._value, self._widened = value, widened
 
     @property
-    def value(self) -> Value:
-        if isinstance(self._value, str):
-            raise DefinitionError(self._value)
-        return self._value
-
-    @property
-    def index_value(self) -> Value:
-        """What it means inside a subscript or a size."""
-        return self._widened or self.value
-
-    @property
     def node(self) -> ir.Expr:
-        return self.value.node
+        return value_of(self).node
 
     @property
     def weak(self) -> bool:
-        return self.value.weak
+        return value_of(self).weak
 
     @property
     def dtype(self) -> str:
-        return self.value.dtype
+        return value_of(self).dtype
 
     @property
     def name(self) -> str:
@@ -191,7 +189,7 @@ class Expr(Symbolic):
         return apply(functools.partial(arithmetic.astype, dtypes.canonical(dtype)), self)
 
     def __hash__(self) -> int:
-        return hash(self.index_value.node)
+        return hash(index_value(self).node)
 
     @public
     def __bool__(self) -> bool:
@@ -257,15 +255,15 @@ class Span(NamedTuple):
 class Axis(Expr):
     """A loop index, which knows its range."""
 
-    __slots__ = ("range",)
+    __slots__ = ("_range",)
 
     def __init__(self, span: ir.Range) -> None:
         super().__init__(Value(span.var, weak=True))
-        self.range = span
+        self._range = span
 
     @property
     def dom(self) -> Span:
-        return Span(wrap_size(self.range.start), wrap_size(make.sub(self.range.stop, self.range.start)))
+        return Span(wrap_size(self._range.start), wrap_size(make.sub(self._range.stop, self._range.start)))
 
 
 class ReduceAxis(Axis):
@@ -290,7 +288,7 @@ def wrap(node: ir.Expr, weak: bool | None = None) -> Expr:
 
 def wrap_axis(kind: type[A], span: ir.Range) -> A:
     known = _variables.get(id(span.var))
-    if type(known) is not kind or known.range != span:
+    if type(known) is not kind or known._range != span:
         known = _variables[id(span.var)] = kind(span)
     return known
 
@@ -322,6 +320,20 @@ def as_expr(x: Any) -> Expr:
     raise DefinitionError(f"expected a number or a symbolic scalar, but got {describe(x)}")
 
 
+def value_of(x: Any) -> Value:
+    """What a scalar or a number means anywhere but in a subscript or a size."""
+    value = as_expr(x)._value
+    if isinstance(value, str):
+        raise DefinitionError(value)
+    return value
+
+
+def index_value(x: Any) -> Value:
+    """What a scalar or a number means inside a subscript or a size."""
+    scalar = as_expr(x)
+    return scalar._widened or value_of(scalar)
+
+
 def describe(x: Any) -> str:
     """Anything that a user passed, for a message."""
     return "None" if x is None else f"{reprlib.repr(x)} ({type(x).__name__})"
@@ -338,7 +350,7 @@ def _widen(value: Value) -> Value:
 def apply(operation: Callable[..., Value], *operands: Any) -> Expr:
     """`operation` on the operands' values and, where a subscript would mean something else, on their widened ones."""
     exprs = [as_expr(x) for x in operands]
-    forms = [x.index_value for x in exprs]
+    forms = list(map(index_value, exprs))
     inherited = any(x._widened is not None for x in exprs)
     widens = any(map(_is_narrow, forms)) and any(form.weak for form in forms)
     if not inherited and not widens:
@@ -347,7 +359,7 @@ def apply(operation: Callable[..., Value], *operands: Any) -> Expr:
     with contextlib.suppress(DefinitionError):
         widened = operation(*(map(_widen, forms) if widens else forms))
     try:
-        value = operation(*[x.value for x in exprs])
+        value = operation(*map(value_of, exprs))
     except DefinitionError as error:
         if widened is None:
             raise
@@ -363,7 +375,7 @@ def call(op: str, *operands: Any) -> Expr:
 
 def is_indexed(x: Any) -> bool:
     """Whether `x` is a scalar that depends on a loop index."""
-    return isinstance(x, Expr) and bool(scope.free_loop_variables([x.index_value.node]))
+    return isinstance(x, Expr) and bool(scope.free_loop_variables([index_value(x).node]))
 
 
 def is_whole_tensor_operation(operands: Sequence[Any]) -> bool:
@@ -378,7 +390,7 @@ def dispatch(op: str, *operands: Any) -> Any:
     """`call` on scalars; on whole tensors, the same at every element."""
     if not is_whole_tensor_operation(operands):
         return call(op, *operands)
-    result = Whole.elementwise(op, *operands)
+    result = Whole._elementwise(op, *operands)
     if result is NotImplemented:
         raise DefinitionError(f"expected tensors, arrays and numbers, but got {', '.join(map(describe, operands))}")
     return result
@@ -388,7 +400,7 @@ def index_node(x: Any, role: str = "an index") -> ir.Expr:
     """An integer or an integer expression as int64 index arithmetic."""
     if not isinstance(x, _OPERAND_TYPES):
         raise DefinitionError(f"{role} must be an integer, but got {describe(x)}")
-    value = as_expr(x).index_value
+    value = index_value(x)
     if not dtypes.is_integer(value.dtype):
         hint = '; divide with //, or cast with .astype("int64")' if isinstance(x, Expr) else ""
         raise DefinitionError(f"{role} must be an integer, but `{x}` is {value.dtype}{hint}")

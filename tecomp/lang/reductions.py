@@ -14,7 +14,7 @@ from tecomp.ir.printer import format_expr
 from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import rewrite, substitute_all, walk
 from tecomp.lang import scope
-from tecomp.lang.expr import Expr, ReduceAxis, apply, as_expr, describe, dispatch, index_node, wrap_axis
+from tecomp.lang.expr import Expr, ReduceAxis, apply, describe, dispatch, index_node, value_of, wrap_axis
 from tecomp.lang.promotion import Value, common_dtype, operand, rank, result, stored, truth
 from tecomp.lang.stages import as_function, as_name, parameter_names
 
@@ -43,13 +43,17 @@ def _ranges(name: str, axis: Any) -> list[ir.Range]:
                 f"the axis of {name} must come from te.reduce_axis, but got {describe(item)}; "
                 "tecomp.ops reduces whole tensors along numbered axes"
             )
-    ranges: list[ir.Range] = [item.range for item in axes]
+    ranges: list[ir.Range] = [item._range for item in axes]
     if len({span.var for span in ranges}) < len(ranges):
         raise DefinitionError(f"{name} is given an axis twice: {list(axes)}")
     for place, span in enumerate(ranges):
         if not (span.start.free | span.stop.free).isdisjoint([later.var for later in ranges[place:]]):
             return sorted(ranges, key=lambda span: span.var.serial)  # a bound can use only an older axis
     return ranges or [ir.Range(scope.loop_variable("r"), ir.ZERO, ir.ONE)]
+
+
+def _condition(where: Any) -> ir.Expr:
+    return ir.TRUE if where is None else truth(value_of(where))
 
 
 def _reduce(
@@ -108,7 +112,7 @@ def _builtin(kind: str, expr: Any, axis: Any, where: Any, init: Any) -> Expr:
     positional = kind.startswith("arg")
     if positional and isinstance(axis, tuple | list) and len(axis) != 1:
         raise DefinitionError(f"{kind} takes one axis, but got {len(axis)}")
-    condition = ir.TRUE if where is None else truth(as_expr(where).value)
+    condition = _condition(where)
 
     def operation(source: Value, *first: Value) -> Value:
         dtype = common_dtype(source, *first) if source.weak else source.dtype
@@ -213,7 +217,7 @@ def _accumulators(values: Any, types: Sequence[str], role: str) -> tuple[ir.Expr
     items = values if isinstance(values, tuple | list) else [values]
     if len(items) != len(types):
         raise DefinitionError(f"{role} has {len(items)} values, but the reduction has {len(types)}")
-    return tuple([_accumulator(as_expr(item).value, dtype, role) for item, dtype in zip(items, types, strict=True)])
+    return tuple([_accumulator(value_of(item), dtype, role) for item, dtype in zip(items, types, strict=True)])
 
 
 def _custom_reducer(name: str, fcombine: Any, fidentity: Any, types: Sequence[str], several: bool) -> ir.Reducer:
@@ -253,7 +257,7 @@ def comm_reducer(
     @public
     def reduction(expr: Any, axis: Any, where: Any = None, init: Any = None) -> Any:
         several = isinstance(expr, tuple | list)
-        values = [as_expr(item).value for item in (expr if several else [expr])]
+        values = [value_of(item) for item in (expr if several else [expr])]
         if not values:
             raise DefinitionError(f"{name} is given no values to reduce")
         types = [stored(value).dtype for value in values]
@@ -261,7 +265,7 @@ def comm_reducer(
             _custom_reducer(name, fcombine, fidentity, types, several),
             [operand(value, dtype) for value, dtype in zip(values, types, strict=True)],
             _ranges(name, axis),
-            ir.TRUE if where is None else truth(as_expr(where).value),
+            _condition(where),
             () if init is None else _accumulators(init, types, f"the init of {name}"),
         )
         results = tuple([Expr(result(node.value(place), dtype, False)) for place, dtype in enumerate(types)])

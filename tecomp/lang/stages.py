@@ -12,7 +12,7 @@ from tecomp.ir import expr as ir
 from tecomp.ir.printer import format_expr, format_shape
 from tecomp.ir.traverse import walk
 from tecomp.lang import expr, scope
-from tecomp.lang.expr import Axis, Expr, as_expr, describe, index_node, wrap_axis
+from tecomp.lang.expr import Axis, Expr, describe, index_node, index_value, value_of, wrap_axis
 from tecomp.lang.promotion import cast, stored
 from tecomp.lang.tensor import Tensor, subscripts, tensor_nodes, wrap
 
@@ -55,7 +55,7 @@ def as_shape(shape: Any, name: str) -> graph.Shape:
 def _requirement(condition: Any, name: str) -> graph.Requirement:
     if isinstance(condition, graph.Requirement):
         return condition
-    node = as_expr(condition).index_value.node
+    node = index_value(condition).node
     if node.dtype != "bool":
         raise DefinitionError(f"{name} requires `{condition}`, which is {node.dtype} and not a condition")
     return graph.Requirement(_known_at_the_call(node, f"what {name} requires"))
@@ -101,7 +101,7 @@ def _check_formulas(name: str, nodes: Sequence[ir.Expr], axes: Sequence[ir.Var])
 def _element(value: Any, role: str) -> ir.Expr:
     if value is None:
         raise DefinitionError(f"{role} returned None; it must return the element's value")
-    return stored(as_expr(value).value)
+    return stored(value_of(value))
 
 
 @public
@@ -159,7 +159,7 @@ def compute(
     bodies = [_element(value, role) for value in (values if isinstance(values, tuple | list) else [values])]
     if not bodies:
         raise DefinitionError(f"{role} returned no values")
-    variables = [axis.range.var for axis in axes]
+    variables = [axis._range.var for axis in axes]
     _check_formulas(name, bodies, variables)
     requirements = [requirement for requirement in requirements if requirement.condition is not ir.TRUE]
     outputs = graph.Compute(name, sizes, variables, bodies, user_location(), requirements, tag).outputs
@@ -183,7 +183,7 @@ def scatter_add(
     position = scope.trace(index, axes)
     indices = subscripts(name, sizes, position if isinstance(position, tuple | list) else [position])
     term = _element(scope.trace(value, axes), f"the value of {name}")
-    variables = [axis.range.var for axis in axes]
+    variables = [axis._range.var for axis in axes]
     _check_formulas(name, [*indices, term], variables)
     # NumPy's sum of bools is their `or`, and the IR adds only numbers.
     number = cast(term, dtypes.INDEX) if term.dtype == "bool" else term

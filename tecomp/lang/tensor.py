@@ -17,10 +17,12 @@ from tecomp.lang.expr import (
     Axis,
     Expr,
     ReduceAxis,
+    View,
     Whole,
     describe,
     index_node,
     is_indexed,
+    value_of,
     wrap_axis,
     wrap_size,
 )
@@ -141,7 +143,7 @@ class _Comparison(Tensor):
 
     @lazy
     def node(self) -> graph.Tensor:
-        node: graph.Tensor = public(Whole.elementwise)(self._op, self._left, self._right).node
+        node: graph.Tensor = public(Whole._elementwise)(self._op, self._left, self._right).node
         _tensors[id(node)] = self
         return node
 
@@ -156,7 +158,8 @@ class _Subscripted(Expr):
 
     def __init__(self, tensor: Tensor, indices: tuple[Any, ...]) -> None:
         partial = len(indices) < tensor.ndim
-        super().__init__(_wrong_count(tensor.name, tensor.ndim, len(indices)) if partial else tensor(*indices).value)
+        value = _wrong_count(tensor.name, tensor.ndim, len(indices)) if partial else value_of(tensor(*indices))
+        super().__init__(value)
         self._tensor, self._indices = tensor, indices
 
     @public
@@ -185,7 +188,7 @@ def subscripts(name: str, shape: graph.Shape, indices: Sequence[Any]) -> list[ir
     return nodes
 
 
-class Operation:
+class Operation(View):
     """What makes a tensor, and the loops that a schedule can name.
 
     >>> te.compute((4, 8), lambda row, column: row + column).op.axis
@@ -266,6 +269,6 @@ def install(
     *, elementwise: Callable[..., Any], subscript: Callable[[Tensor, Any], Tensor], methods: Mapping[str, Any]
 ) -> None:
     """Give tensors what only `ops` can do. `elementwise(op, *operands)` takes the names of `arithmetic.OPERATIONS`."""
-    Whole.elementwise, Tensor._subscript = elementwise, subscript
+    Whole._elementwise, Tensor._subscript = elementwise, subscript
     for name, method in methods.items():
         setattr(Tensor, name, method)

@@ -2,8 +2,10 @@
 
 from importlib import metadata
 
+import pytest
+
 import tecomp
-from tecomp import te
+from tecomp import ops, te, topi
 
 TOP = """
     ArgumentError BoundsError DefinitionError GradientError LibraryError ScheduleError ShapeError TVMError TecompError
@@ -18,11 +20,54 @@ LANGUAGE = """
     isinf isfinite floordiv floormod ceildiv indexdiv indexmod truncdiv truncmod real imag conj gradient from_sympy
     to_sympy create_prim_func create_schedule schedule
 """
+OPS_AND_TOPI = """
+    abs acos add all any arange argmax argmin asin atan bitwise_and bitwise_or bitwise_xor broadcast_to ceil clip
+    concatenate cos cosh cumsum divide einsum equal erf exp expand_dims flip floor floor_divide full greater
+    greater_equal isfinite isinf isnan left_shift less less_equal log log2 log10 logical_and logical_not logical_or
+    logical_xor matmul max maximum min minimum mod multiply negative nn not_equal power prod reshape right_shift round
+    rsqrt sigmoid sign sin sinh sqrt squeeze stack strided_slice subtract sum take tan tanh tensordot tile transpose
+    trunc where
+"""
+ONLY_OPS = """
+    absolute arccos arcsin arctan arctan2 asarray astype atan2 conj conjugate expm1 fmod imag invert log1p logsumexp
+    mean ones ones_like outer pad ravel real remainder roll std swapaxes take_along_axis tril triu true_divide var zeros
+    zeros_like
+"""
+MODULES = {
+    tecomp: TOP,
+    te: LANGUAGE,
+    te.schedule: "AutoInlineInjective",
+    ops: OPS_AND_TOPI + ONLY_OPS,
+    ops.nn: "attention avg_pool2d conv2d cross_entropy gelu layer_norm log_softmax max_pool2d relu softmax",
+    topi: OPS_AND_TOPI + "bitwise_not cast floor_mod full_like identity",
+    topi.nn: "conv2d conv2d_nchw dense log_softmax pad relu softmax",
+    tecomp.tir: "Select all any const if_then_else",
+    tecomp.nd: "NDArray array empty",
+}
+TENSOR = """
+    T all any argmax argmin astype clip conj copy cumsum dtype flatten imag max mean min name ndim op prod ravel real
+    reshape round shape size squeeze std sum swapaxes take transpose var
+"""
+SCALAR = "astype dtype imag name real var"
 
 
-def test_the_facades_hold_exactly_the_public_names():
-    assert sorted(tecomp.__all__) == sorted(TOP.split())
-    assert sorted(te.__all__) == sorted(LANGUAGE.split())
+@pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
+def test_the_facades_hold_exactly_the_public_names(module):
+    assert sorted(module.__all__) == sorted(MODULES[module].split())
+
+
+def test_completion_offers_exactly_the_public_attributes():
+    A = te.compute((3,), lambda i: i)
+    for view, names in [
+        (A, TENSOR),
+        (A == A, TENSOR),
+        (A.op, "axis input_tensors name num_outputs output reduce_axis tag"),
+        (A(0), SCALAR),
+        (te.var("n"), SCALAR),
+        (A.op.axis[0], f"{SCALAR} dom"),
+        (te.reduce_axis((0, 3)), f"{SCALAR} dom"),
+    ]:
+        assert [name for name in dir(view) if not name.startswith("_")] == sorted(names.split())
 
 
 def test_tvms_paths_lead_to_the_same_functions():
