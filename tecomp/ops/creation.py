@@ -24,6 +24,8 @@ def asarray(a: Any, dtype: Any = None) -> Tensor:
     >>> ops.asarray(np.zeros((2, 3), "int8")).shape
     (2, 3)
     """
+    if isinstance(a, int):
+        return full((), a, dtype)
     if _holds_symbols(a):
         a = stack([asarray(item) for item in a])
     return as_tensor(a) if dtype is None else astype(as_tensor(a), dtype)
@@ -43,8 +45,8 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
     sizes = shape_argument(shape, "full: a size")
     if not is_scalar(fill_value):
         return broadcast_to(asarray(fill_value, dtype), sizes)
-    value = strong(fill_value)
-    return stage("full", sizes, lambda *i: value if dtype is None else value.astype(dtype))
+    value = strong(fill_value) if dtype is None else te.const(fill_value, dtype)
+    return stage("full", sizes, lambda *i: value)
 
 
 @public

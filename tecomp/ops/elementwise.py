@@ -15,8 +15,8 @@ from tecomp.lang.tensor import Tensor
 from tecomp.ops.operands import as_integer, as_tensor, element, is_scalar, stage, strong
 from tecomp.ops.sizes import Needs
 
-# Functions that `te` gives in their operand's dtype, but for which NumPy has no loop of a lower kind than these.
-_NARROWEST_LOOPS = {"conjugate": "int8", "fabs": "float16", "rint": "float16"}
+# Functions for which NumPy, unlike `te`, first casts an operand of a lower kind to these dtypes.
+_NARROWEST_LOOPS = {"conjugate": "int8", "square": "int8", "fabs": "float16", "rint": "float16"}
 
 
 def mapped(name: str, function: Callable[..., Any], *operands: Any) -> Tensor:
@@ -129,12 +129,9 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         raise DefinitionError("clip: min and max are other names for a_min and a_max, so give each bound once")
     x, low, high = as_tensor(a), min if a_min is None else a_min, max if a_max is None else a_max
-    if dtypes.is_integer(x.dtype):
-        least, greatest = dtypes.integer_range(x.dtype)
-        return elementwise("clip", x, least if low is None else low, greatest if high is None else high)
     if low is None:
-        return x if high is None else minimum(x, high)
-    return maximum(x, low) if high is None else elementwise("clip", x, low, high)
+        return x if high is None else elementwise("at_most", x, high)
+    return elementwise("at_least", x, low) if high is None else elementwise("clip", x, low, high)
 
 
 @public

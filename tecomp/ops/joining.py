@@ -35,8 +35,6 @@ def _pieces(arrays: Any, name: str) -> list[Tensor]:
     pieces = [as_tensor(piece) for piece in arrays]
     if not pieces:
         raise ShapeError(f"{name} needs at least one tensor")
-    if len({piece.ndim for piece in pieces}) > 1 and name == "stack":
-        raise ShapeError(f"stack: the shapes {', '.join(show(piece.shape) for piece in pieces)} differ in rank")
     return pieces
 
 
@@ -61,6 +59,8 @@ def stack(arrays: Any, axis: int = 0) -> Tensor:
     (2, 3, 2)
     """
     pieces = _pieces(arrays, "stack")
+    if len({piece.ndim for piece in pieces}) > 1:
+        raise ShapeError(f"stack: the shapes {', '.join(show(piece.shape) for piece in pieces)} differ in rank")
     along = as_axis(axis, pieces[0].ndim + 1, "stack")
     return _join("stack", [expand_dims(piece, along) for piece in pieces], along)
 
@@ -128,13 +128,13 @@ def _roll_axis(x: Tensor, shift: Size, axis: int) -> Tensor:
 
 
 @public
-def tile(a: Any, reps: Any) -> Tensor:
+def tile(A: Any, reps: Any) -> Tensor:
     """Repeat the whole tensor `reps[k]` times along each axis.
 
     >>> ops.tile(te.placeholder((2, 3)), (2, 1, 4)).shape
     (2, 2, 12)
     """
-    x, needs = as_tensor(a), Needs("tile")
+    x, needs = as_tensor(A), Needs("tile")
     counts = shape_argument(reps, "tile: a count")
     rank = max(x.ndim, len(counts))
     sizes, counts = (1,) * (rank - x.ndim) + x.shape, (1,) * (rank - len(counts)) + counts

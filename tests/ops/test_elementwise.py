@@ -86,6 +86,23 @@ def test_clip(x, low, high):
     agrees(lambda xp, a: xp.clip(a, low, high), x)
 
 
+@pytest.mark.parametrize("bound", [1000.5, -1000.5, np.int16([1000, -1000]), np.float32([1000, -1000])])
+def test_clip_by_one_bound_beyond_an_integers_range(bound):
+    agrees(lambda xp, a: xp.clip(a, bound, None), np.int8([1, 2]))
+    agrees(lambda xp, a: xp.clip(a, None, bound), np.int8([1, 2]))
+
+
+def test_the_square_of_a_bool_is_int8():
+    agrees(lambda xp, a: np.square(a), np.array([True, False]))
+
+
+@pytest.mark.parametrize(("number", "dtype"), [(300, "int8"), (127, "int8"), (2**64 - 1, "uint64"), (300, "bool")])
+def test_a_literal_that_fills_a_tensor_must_fit_its_dtype(number, dtype):
+    x = np.ones(2, dtype)
+    agrees(lambda xp, a: xp.full(a.shape, number, dtype), x)
+    agrees(lambda xp, a: xp.asarray(number, dtype), x)
+
+
 @pytest.mark.parametrize("decimals", [-1, 1, 2])
 @pytest.mark.parametrize("dtype", ["int32", "float32", "float64"])
 def test_round_to_decimals(decimals, dtype):
