@@ -17,12 +17,11 @@ from tecomp.lang.expr import describe
 from tecomp.lang.tensor import Tensor, tensor_nodes, wrap
 from tecomp.ops.operands import as_tensor
 from tecomp.ops.precision import working
+from tecomp.ops.reductions import CANCELLING_TAG
 from tecomp.ops.sizes import Needs
 
 # From an op call and the cotangents of its outputs, those of its arguments.
 Pullback: TypeAlias = Callable[[graph.OpCall, Sequence[graph.Tensor]], Sequence[graph.Tensor | None]]
-
-_CONSTANT_TAG = "stop_gradient"  # marks a shift on which the result does not depend, such as softmax's maximum
 
 
 @public
@@ -112,7 +111,7 @@ def _active_tensors(ops: Sequence[graph.Operation], inputs: Sequence[graph.Tenso
             continue
         if not isinstance(op, graph.Compute):
             active.update([tensor for tensor in op.outputs if dtypes.kind(tensor.dtype) in "fc"])
-        elif op.tag != _CONSTANT_TAG:
+        elif op.tag != CANCELLING_TAG:
             nodes = active_nodes(op.bodies, active)
             active.update([tensor for tensor, body in zip(op.outputs, op.bodies, strict=True) if body in nodes])
     return active

@@ -15,6 +15,8 @@ from tecomp.ops.precision import inexact, summed, working
 from tecomp.ops.shapes import expand_dims, ravel, reshape
 from tecomp.ops.sizes import Needs, product, proved, show, simplified
 
+CANCELLING_TAG = "tecomp.cancels"  # marks a stage on whose values the result does not depend
+
 
 def reduced(
     name: str, reducer: Callable[..., Any], x: Tensor, axes: Sequence[int], needs: Needs | None = None, tag: str = ""
@@ -32,7 +34,7 @@ def reduced(
 
 def row_peak(x: Tensor, axes: Sequence[int]) -> Tensor:
     """The maximum to subtract before `exp`. It cancels, so gradients may take it for a constant."""
-    return reduced("max", te.max, x, axes, tag="stop_gradient")
+    return reduced("max", te.max, x, axes, tag=CANCELLING_TAG)
 
 
 def _kept(result: Tensor, axes: Sequence[int], keepdims: Any) -> Tensor:

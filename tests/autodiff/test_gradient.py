@@ -87,3 +87,8 @@ def test_a_long_chain_has_a_gradient_of_like_length():
     for _ in range(1000):
         output = te.compute((n,), lambda i, last=output: last[i] * last[n - 1 - i])
     assert len(stages(te.gradient(output, [X]))) <= 4 * 1000 + 2
+
+
+def test_a_users_tag_is_only_a_label():
+    tagged = te.compute(X.shape, lambda i: 3 * X[i], tag="stop_gradient")
+    np.testing.assert_array_equal(compiled(te.gradient(tagged, [X]), {X: np.zeros(2)}), [[3, 3]])
