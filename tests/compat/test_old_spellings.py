@@ -27,6 +27,14 @@ TOPI = {
         lambda x: topi.nn.conv2d_nchw(x[None, None], x[None, None, :2, :2], 1, (1, 0, 0, 2), 1),
         lambda x: conv2d(np.pad(x, [(1, 0), (0, 2)])[None, None], x[None, None, :2, :2]),
     ),
+    "conv2d SAME": (
+        lambda x: topi.nn.conv2d(x[None, None], x[None, None, :2, :3], 2, "SAME", 1),
+        lambda x: conv2d(np.pad(x, [(1, 0), (1, 1)])[None, None], x[None, None, :2, :3])[..., ::2, ::2],
+    ),
+    "conv2d VALID": (
+        lambda x: topi.nn.conv2d(x[None, None], x[None, None, :2, :2], 1, "VALID", 1),
+        lambda x: conv2d(x[None, None], x[None, None, :2, :2]),
+    ),
 }
 
 

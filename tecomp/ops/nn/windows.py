@@ -50,7 +50,7 @@ class _Window(NamedTuple):
         return [position[k] * self.strides[k] + offset[k] * self.dilations[k] for k in (0, 1)]
 
 
-def _pair(value: Any, what: str) -> Shape:
+def as_pair(value: Any, what: str) -> Shape:
     sizes = shape_argument(value, what)
     if len(sizes) not in (1, 2):
         raise ShapeError(f"{what} must be an integer or a pair, but is {value}")
@@ -64,12 +64,12 @@ def _images(x: Any, needs: Needs) -> Tensor:
 
 
 def _convolution_window(sizes: Shape, stride: Any, padding: Any, dilation: Any, needs: Needs) -> _Window:
-    strides, dilations = _pair(stride, "conv2d: stride"), _pair(dilation, "conv2d: dilation")
+    strides, dilations = as_pair(stride, "conv2d: stride"), as_pair(dilation, "conv2d: dilation")
     if isinstance(padding, str) and one_of(padding, ("valid", "same"), "conv2d: padding") == "same":
         needs.that((strides[0] == 1) & (strides[1] == 1), 'padding="same" needs a stride of 1')
         reaches = [simplified(step * (size - 1)) for step, size in zip(dilations, sizes, strict=True)]
         return _Window(sizes, strides, dilations, [(reach // 2, reach - reach // 2) for reach in reaches])
-    widths = _pair(0 if isinstance(padding, str) else padding, "conv2d: padding")
+    widths = as_pair(0 if isinstance(padding, str) else padding, "conv2d: padding")
     return _Window(sizes, strides, dilations, [(width, width) for width in widths])
 
 
@@ -120,8 +120,8 @@ def conv2d(
 
 
 def _pooled(needs: Needs, reducer: Any, x: Tensor, border: Any, sizes: Shape, stride: Any, padding: Any) -> Tensor:
-    strides = sizes if stride is None else _pair(stride, f"{needs.name}: stride")
-    widths = _pair(padding, f"{needs.name}: padding")
+    strides = sizes if stride is None else as_pair(stride, f"{needs.name}: stride")
+    widths = as_pair(padding, f"{needs.name}: padding")
     for width, size in zip(widths, sizes, strict=True):
         needs.that(2 * width <= size, f"the padding {width} is more than half of the window size {size}")
     window = _Window(sizes, strides, (1, 1), [(width, width) for width in widths])
@@ -138,7 +138,7 @@ def max_pool2d(x: Any, kernel_size: Any, stride: Any = None, padding: Any = 0) -
     (1, 3, 16, 16)
     """
     needs = Needs("max_pool2d")
-    images, sizes = _images(x, needs), _pair(kernel_size, "max_pool2d: kernel_size")
+    images, sizes = _images(x, needs), as_pair(kernel_size, "max_pool2d: kernel_size")
     lowest = dtypes.integer_range(images.dtype)[0] if dtypes.kind(images.dtype) in "biu" else -math.inf
     return _pooled(needs, te.max, images, lowest, sizes, stride, padding)
 
@@ -151,7 +151,7 @@ def avg_pool2d(x: Any, kernel_size: Any, stride: Any = None, padding: Any = 0) -
     (1, 3, 32, 32)
     """
     needs = Needs("avg_pool2d")
-    images, sizes = _images(x, needs), _pair(kernel_size, "avg_pool2d: kernel_size")
+    images, sizes = _images(x, needs), as_pair(kernel_size, "avg_pool2d: kernel_size")
     dtype = real_float(needs.name, images)
     sums = _pooled(needs, te.sum, astype(images, working(dtype)), 0, sizes, stride, padding)
     return mapped(needs.name, lambda total: (total / (sizes[0] * sizes[1])).astype(dtype), sums)
