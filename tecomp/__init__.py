@@ -1,6 +1,6 @@
 """tecomp: write a tensor's element formula once, and run it at every size."""
 
-from tecomp import nd, ops, runtime, te
+from tecomp import nd, ops, te
 from tecomp.compat import TVMError, context, cpu, device, tir, topi
 from tecomp.display.views import install as _install_views
 from tecomp.driver.build import build
@@ -69,4 +69,3 @@ __all__ = [
 ]
 
 _install_views()
-vars(runtime)["load_module"] = load_module  # TVM's path to it; the package itself lies below the driver

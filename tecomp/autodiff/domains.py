@@ -21,6 +21,10 @@ def bound_variables(span: Range) -> frozenset[Var]:
     return span.start.free | span.stop.free
 
 
+def reads_data(span: Range) -> bool:
+    return not (span.start.pure and span.stop.pure)
+
+
 def inside(value: Expr, start: Expr, stop: Expr) -> Guards:
     return make.le(start, value), make.lt(value, stop)
 
@@ -50,7 +54,7 @@ class Domain(NamedTuple):
         """With further loops inside the guards."""
         reached, spans = make.all_of(self.guards), []
         for span in ranges:
-            if not (span.start.pure and span.stop.pure):
+            if reads_data(span):
                 span = Range(span.var, make.select(reached, span.start, 0), make.select(reached, span.stop, 0))
             spans.append(span)
         return Domain((*self.ranges, *spans), self.guards)
@@ -62,7 +66,7 @@ class Domain(NamedTuple):
 
     def is_fixed(self, span: Range) -> bool:
         """Whether the range is known at the call."""
-        return span.start.pure and span.stop.pure and bound_variables(span).isdisjoint(self.variables)
+        return not reads_data(span) and bound_variables(span).isdisjoint(self.variables)
 
     def needed_by(self, roots: Iterable[Expr]) -> list[Var]:
         """The loop variables in `roots`, and those in their ranges' bounds; the outermost first."""
@@ -77,7 +81,7 @@ class Domain(NamedTuple):
         ranges = tuple([span for span in self.ranges if span.var in kept])
         dropped = Domain(tuple([span for span in self.ranges if span.var not in kept]))
         tests = [*self.guards, *[bound for span in dropped.ranges for bound in span[1:]]]
-        if dropped.needed_by(tests) or not all(span.start.pure and span.stop.pure for span in dropped.ranges):
+        if dropped.needed_by(tests) or any(map(reads_data, dropped.ranges)):
             found = Reduce(builtin_reducer("max", "bool"), [TRUE], dropped.ranges, make.all_of(self.guards))
             return Domain(ranges, (found,))
         return Domain(ranges).guarded([*[make.lt(start, stop) for _, start, stop in dropped.ranges], *self.guards])
@@ -104,7 +108,7 @@ class Domain(NamedTuple):
         _, start, stop = span = self.ranges[place]
         if self.is_fixed(span):
             return start, make.sub(stop, start)
-        if not (start.pure and stop.pure):
+        if reads_data(span):
             return None
         known, outer = within(facts, self.ranges[:place]), self.variables
         width = known.bound(make.sub(stop, start), outer, upper=True)

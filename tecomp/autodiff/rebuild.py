@@ -11,12 +11,10 @@ from tecomp.ir.traverse import rewrite, substitute, substitute_all
 
 
 def rebuild(
-    outputs: Sequence[graph.Tensor],
-    tensors: Mapping[graph.Tensor, graph.Tensor],
-    variables: Mapping[Var, Expr] | None = None,
+    outputs: Sequence[graph.Tensor], tensors: Mapping[graph.Tensor, graph.Tensor], variables: Mapping[Var, Expr]
 ) -> list[graph.Tensor]:
     """`outputs` with other `tensors` and `variables` in place. What depends on neither is shared, not copied."""
-    copier = _Copier(tensors, variables or {})
+    copier = _Copier(tensors, variables)
     roots = [output for output in outputs if output not in tensors]
     for op in graph.operations(roots, lambda op: [part for part in _parts(op) if part not in tensors]):
         if copier.changes(op):

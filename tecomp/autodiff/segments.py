@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from tecomp.arith.polynomial import Poly
 from tecomp.autodiff.contributions import Contribution
-from tecomp.autodiff.domains import Domain, bound_variables, inside, within
+from tecomp.autodiff.domains import Domain, bound_variables, inside, reads_data, within
 from tecomp.autodiff.paths import evaluation_guards
 from tecomp.autodiff.stages import Maker
 from tecomp.ir import graph, make
@@ -22,7 +22,7 @@ def with_fixed_ranges(part: Contribution, shape: Sequence[Expr], maker: Maker) -
     """Free the variables of the indices from bounds that read data, wherever a tensor's size bounds them too."""
     for var in reversed(part.domain.variables):
         span = part.domain.ranges[part.domain.variables.index(var)]
-        if not (span.start.pure and span.stop.pure) and var in part.domain.needed_by(part.indices):
+        if reads_data(span) and var in part.domain.needed_by(part.indices):
             part = _with_fixed_range(_by_subscript(part, span, shape), var, shape, maker)
     return part
 
