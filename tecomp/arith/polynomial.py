@@ -33,11 +33,12 @@ def rank(atom: Expr) -> Any:
 class Poly:
     """Immutable. `terms` maps each monomial, a sorted tuple of atoms, to its non-zero coefficient."""
 
-    __slots__ = ("_expr", "_hash", "terms")
+    __slots__ = ("_expr", "_free", "_hash", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self._hash = 0
+        self._free: frozenset[Var] | None = None
         self._expr: weakref.ref[Expr] | None = None
 
     @staticmethod
@@ -105,7 +106,13 @@ class Poly:
 
     @property
     def free(self) -> frozenset[Var]:
-        return frozenset().union(*[atom.free for atom in self.atoms()])
+        if self._free is None:
+            self._free = frozenset().union(*[atom.free for monomial in self.terms for atom in monomial])
+        return self._free
+
+    @property
+    def pure(self) -> bool:
+        return all(atom.pure for monomial in self.terms for atom in monomial)
 
     @property
     def fits(self) -> bool:

@@ -15,6 +15,7 @@ from tecomp.target import Target
 
 POINTER = "pointer"  # stands for a dtype
 
+_SELDOM = 2000
 _TYPES = {"bool": "i1", "float32": "float", "float64": "double", POINTER: "ptr"}
 _SUFFIXES = {"float": "f32", "double": "f64", "ptr": "p0"}
 
@@ -67,6 +68,10 @@ def integers(values: Sequence[int], dtype: str = "int32") -> Value:
     return Value("<" + ", ".join([f"{llvm_type(dtype)} {value}" for value in values]) + ">", dtype, len(values))
 
 
+def _odds(taken: int, not_taken: int) -> str:
+    return f', !prof !{{!"branch_weights", i32 {taken}, i32 {not_taken}}}'
+
+
 class Module:
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -85,9 +90,8 @@ class Module:
     def text(self) -> str:
         width = 8 * self.target.vector_bytes
         attributes = f'attributes #0 = {{ nounwind "prefer-vector-width"="{width}" "probe-stack"="inline-asm" }}'
-        rare = '!0 = !{!"branch_weights", i32 1, i32 2000}'
         variables = [f"{name} = internal global {value}" for value, name in self.variables.items()]
-        return "\n".join([*variables, *self.declarations.values(), *self.functions, attributes, rare, ""])
+        return "\n".join([*variables, *self.declarations.values(), *self.functions, attributes, ""])
 
 
 class Scope:
@@ -98,6 +102,7 @@ class Scope:
         self.depth, self.repeats = depth, repeats
         self.lines: list[str] = []
         self.cache: dict[Hashable, Any] = {}
+        self.variables: dict[Value, tuple[Value, Value]] = {}  # of a loop: for each step, a variable and its start
 
 
 class Builder:
@@ -230,7 +235,7 @@ class Builder:
             with self._scope(repeats=False) as scope:
                 arms.append((scope, write()))
         (yes, a), (no, b), after = *arms, self.fresh("b")
-        self.line(f"br {condition}, label %{yes.first}, label %{no.first}" + ", !prof !0" * rare)
+        self.line(f"br {condition}, label %{yes.first}, label %{no.first}" + _odds(1, _SELDOM) * rare)
         for scope in (yes, no):
             self.scopes[-1].lines += [f"{scope.first}:", *scope.lines, f"br label %{after}"]
         self.start_block(after)
@@ -238,15 +243,37 @@ class Builder:
             return None
         return self.emit(f"phi {a.type} [{a.text}, %{yes.label}], [{b.text}, %{no.label}]", a.dtype, a.lanes)
 
-    def loop(self, start: Value, stop: Value, body: Callable[[Value], None]) -> None:
+    def loop(self, start: Value, stop: Value, body: Callable[[Value], None], steps: int = 16) -> None:
+        """`steps` is a guess, by which LLVM gives out registers.
+
+        The variables are frozen to hide them from LLVM's strength reduction, which would take a third of its time
+        and crowd the registers of outer loops. `multiple` does the part of that which pays.
+        """
         counter = Value(self.fresh(), dtypes.INDEX)
         with self._scope(repeats=True) as scope:
+            scope.variables[constant(1)] = counter, start
             body(counter)
-            following = self.binary("add nsw", counter, constant(1))
-            again = self.binary("icmp ne", following, stop)
+            following = [
+                self.emit(f"freeze {self.binary('add', variable, step)}", dtypes.INDEX)
+                for step, (variable, _) in scope.variables.items()
+            ]
+            again = self.binary("icmp ne", following[0], stop)
         after = self.fresh("b")
-        self.line(f"br {self.binary('icmp slt', start, stop)}, label %{scope.first}, label %{after}")
+        ways = f"label %{scope.first}, label %{after}"
+        self.line(f"br {self.binary('icmp slt', start, stop)}, {ways}{_odds(steps, 1)}")
         outer = self.scopes[-1]
-        phi = f"{counter.text} = phi i64 [{start.text}, %{outer.label}], [{following.text}, %{scope.label}]"
-        outer.lines += [f"{scope.first}:", phi, *scope.lines, f"br {again}, label %{scope.first}, label %{after}"]
+        phis = [
+            f"{variable.text} = phi i64 [{first.text}, %{outer.label}], [{later.text}, %{scope.label}]"
+            for (variable, first), later in zip(scope.variables.values(), following, strict=True)
+        ]
+        outer.lines += [f"{scope.first}:", *phis, *scope.lines, f"br {again}, {ways}{_odds(steps - 1, 1)}"]
         self.start_block(after)
+
+    def multiple(self, depth: int, factor: Value) -> Value:
+        """The counter of the loop at `depth` times a factor from outside it, kept up by additions."""
+        variables = self.scopes[depth].variables
+        if factor not in variables:
+            start = variables[constant(1)][1]
+            first = self.hoisted((start, factor), depth - 1, lambda: self.binary("mul", start, factor))
+            variables[factor] = Value(self.fresh(), dtypes.INDEX), first
+        return variables[factor][0]

@@ -38,6 +38,7 @@ class Function(Builder):
         self._external = external
         self._bound: dict[Var | Buffer, tuple[Value, int]] = {}
         self.vector = Vector()
+        self.innermost: Var | None = None  # the variable of the loop that it is in, if that holds no other
         self.stores: Counter[Buffer] = Counter()  # changes whenever a buffer may have
         self.stack_bytes = 0
         self.heap_slots = 0  # of `%heap`, which holds what to free on the way out

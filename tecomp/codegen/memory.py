@@ -24,22 +24,37 @@ class Memory:
         self.f, self.value, self.vector = function, value, vector
 
     def pointer(self, buffer: Buffer, index: Poly) -> Value:
+        f, key = self.f, (buffer, index)
+        pointer: Value | None = f.cached(key)
+        if pointer is None:
+            if () in index.terms:
+                pointer = f.offset(self.pointer(buffer, index.varying), buffer.dtype, constant(index.terms[()]))
+            else:
+                pointer = self._advanced(buffer, index)
+            if index.pure:
+                f.scopes[-1].cache[key] = pointer
+        return pointer
+
+    def _advanced(self, buffer: Buffer, index: Poly) -> Value:
         """Terms are added outermost first, so that each loop adds only its own."""
         f = self.f
         pointer, depth = f.lookup(buffer.view_of or buffer)
         groups: dict[int, dict[Monomial, int]] = {}
         for monomial, coefficient in index.terms.items():
-            if monomial:
-                groups.setdefault(f.home(max(depth, *map(f.depth, monomial))), {})[monomial] = coefficient
+            groups.setdefault(f.home(max(depth, *map(f.depth, monomial))), {})[monomial] = coefficient
         for level in sorted(groups):
-            step = Poly(groups[level]).to_expr()
-
-            def advance(base: Value = pointer, step: Expr = step) -> Value:
-                return f.offset(base, buffer.dtype, self.value(step))
-
-            key = (pointer.text, buffer.dtype, step)
+            step = Poly(groups[level])
+            advance, key = partial(self._advance, pointer, buffer.dtype, step), (pointer.text, buffer.dtype, step)
             pointer = (f.cached(key) or f.hoisted(key, level, advance)) if step.pure else advance()
-        return f.offset(pointer, buffer.dtype, constant(index.terms[()])) if () in index.terms else pointer
+        return pointer
+
+    def _advance(self, pointer: Value, dtype: str, step: Poly) -> Value:
+        f = self.f
+        if f.innermost in step.free and (linear := step.linear_in(f.innermost)) and linear[0].constant != 1:
+            factor, depth = linear[0].to_expr(), f.depth(f.innermost)
+            if f.depth(factor) < depth:
+                pointer, step = f.offset(pointer, dtype, f.multiple(depth, self.value(factor))), linear[1]
+        return f.offset(pointer, dtype, self.value(step.to_expr())) if step.terms else pointer
 
     def _linear(self, index: Expr) -> tuple[Poly, Poly] | None:
         """The spacing of the lanes and the first one's index, if they are evenly spaced."""

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 
-from tecomp.codegen import effort, operations
+from tecomp.codegen import operations
 from tecomp.codegen.builder import POINTER, Value, constant
 from tecomp.codegen.expressions import Evaluator
 from tecomp.codegen.function import FRAME, Function
 from tecomp.ir import dtypes, frame, make
-from tecomp.ir.expr import Var
+from tecomp.ir.expr import ZERO, Call, Var
 from tecomp.ir.loops import (
     Allocate,
     Block,
@@ -25,12 +25,20 @@ from tecomp.ir.loops import (
     Stmt,
     Store,
     Transpose,
+    statements,
     written,
 )
 
 _ALIGNMENT = 64
 _STACK_BUFFER_BYTES = 16 * 1024
 _STACK_BYTES = 64 * 1024  # for one function; some threads have little more than that
+
+
+def _likely_steps(loop: For, innermost: bool) -> int:
+    """Short loops at the edges lie deepest, so by depth alone they would seem the busiest."""
+    limits = loop.extent.args if isinstance(loop.extent, Call) and loop.extent.op == "min" else (loop.extent,)
+    guess = 2 if loop.start is not ZERO else 128 if innermost else 8
+    return max(min([guess, *filter(None, map(make.constant, limits))]), 2)
 
 
 class Writer:
@@ -64,7 +72,7 @@ class Writer:
                 self._parallel(stmt)
             case For():
                 start = evaluator.value(stmt.start)
-                self._loop(stmt.var, start, evaluator.value(make.add(stmt.start, stmt.extent)), stmt.body)
+                self._loop(stmt, start, evaluator.value(make.add(stmt.start, stmt.extent)), stmt.body)
             case If(condition, then, otherwise):
                 evaluator.when(
                     condition, lambda: self.block(then), (lambda: self.block(otherwise)) if otherwise else None
@@ -82,13 +90,17 @@ class Writer:
             case Transpose():
                 evaluator.memory.transpose(stmt)
 
-    def _loop(self, var: Var, start: Value, stop: Value, body: Block) -> None:
-        def step(counter: Value) -> None:
-            self.f.bind(var, counter)
-            self.block(body)
+    def _loop(self, loop: For, start: Value, stop: Value, body: Block) -> None:
+        f, innermost = self.f, not any(isinstance(stmt, For) and not stmt.bound for stmt in statements(body))
 
-        self.f.stores.update(written(body))
-        self.f.loop(start, stop, step)
+        def step(counter: Value) -> None:
+            f.bind(loop.var, counter)
+            f.innermost = loop.var if innermost else None
+            self.block(body)
+            f.innermost = None
+
+        f.stores.update(written(body))
+        f.loop(start, stop, step, _likely_steps(loop, innermost))
 
     def _parallel(self, loop: For) -> None:
         f, value = self.f, self.evaluator.value
@@ -105,11 +117,11 @@ class Writer:
             task._allocate(buffer)
         start = task.evaluator.value(loop.start)
         begin, end = [task.f.binary("add", Value(name, dtypes.INDEX), start) for name in ("%begin", "%end")]
-        task._loop(loop.var, begin, end, tuple([stmt for stmt in loop.body if not isinstance(stmt, Allocate)]))
+        task._loop(loop, begin, end, tuple([stmt for stmt in loop.body if not isinstance(stmt, Allocate)]))
         for buffer in private:
             task._free(buffer)
         name = f.module.internal(task.f.text("ptr %closure, i64 %begin, i64 %end"))
-        count, time = value(make.maximum(loop.extent, 0)), value(effort.nanoseconds(loop))
+        count, time = value(make.maximum(loop.extent, 0)), value(loop.nanoseconds)
         status = f.call("tecomp_parallel", [Value(name, POINTER), f.words(captured), count, time], dtypes.INDEX)
         f.leave_if(f.binary("icmp ne", status, constant(0)), lambda: status)
         f.stores.update(written(loop.body))
@@ -123,8 +135,9 @@ class Writer:
             f.stack_bytes += (size or 0) * (buffer.scope != "registers")
             f.bind(buffer, f.at_entry(f"alloca [{size} x i8], align {_ALIGNMENT}", POINTER), depth=0)
             return
-        total, overflow = constant(itemsize), constant(False, "bool")
-        for extent in buffer.shape:  # negative where the loops that use the buffer are empty
+        small = size is not None and 0 <= size < 2**63
+        total, overflow = constant(size if small else itemsize), constant(False, "bool")
+        for extent in () if small else buffer.shape:  # negative where the loops that use the buffer are empty
             total, wrapped = operations.overflowing(f, "smul", total, self.evaluator.value(make.maximum(extent, 0)))
             overflow = f.binary("or", overflow, wrapped)
         block = f.call("tecomp_allocate", [f.select(overflow, constant(-1), total)], POINTER)

@@ -55,6 +55,7 @@ class For:
     kind: LoopKind = "serial"
     bound: int = 0
     start: Expr = ZERO
+    nanoseconds: Expr = ZERO  # of a parallel loop: an estimate of its whole work on one thread
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
     """A statement's own expressions, without those of the blocks inside it."""
     match stmt:
         case For():
-            return (stmt.start, stmt.extent)
+            return (stmt.start, stmt.extent, stmt.nanoseconds)
         case Store():
             return (*stmt.indices, stmt.value)
         case Let():
@@ -176,7 +177,8 @@ def with_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
     """The statement with `change` applied to each of its own expressions."""
     match stmt:
         case For():
-            return For(stmt.var, change(stmt.extent), stmt.body, stmt.kind, stmt.bound, change(stmt.start))
+            start, extent, time = [value if value is ZERO else change(value) for value in expressions(stmt)]
+            return For(stmt.var, extent, stmt.body, stmt.kind, stmt.bound, start, time)
         case Store():
             return Store(stmt.buffer, tuple([change(index) for index in stmt.indices]), change(stmt.value))
         case Let():
@@ -195,7 +197,7 @@ def with_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
 def with_blocks(stmt: Stmt, change: Callable[[Block], Block]) -> Stmt:
     """The statement with `change` applied to each block directly inside it."""
     if isinstance(stmt, For):
-        return For(stmt.var, stmt.extent, change(stmt.body), stmt.kind, stmt.bound, stmt.start)
+        return For(stmt.var, stmt.extent, change(stmt.body), stmt.kind, stmt.bound, stmt.start, stmt.nanoseconds)
     if isinstance(stmt, If):
         return If(stmt.condition, change(stmt.then), change(stmt.otherwise))
     return stmt

@@ -126,7 +126,7 @@ class _Nest:
 
     def _extreme(self, value: Poly, greatest: bool) -> Poly | None:
         """Over the whole nest, of a value that is linear in its variables."""
-        if not value.free.isdisjoint(self.lets) or not all(atom.pure for atom in value.atoms()):
+        if not value.free.isdisjoint(self.lets) or not value.pure:
             return None
         for var, last in self.last.items():
             if var in value.free:

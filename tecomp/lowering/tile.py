@@ -127,12 +127,15 @@ class Tile:
         spill, more = accumulators(nest, self.data, self.reducer)
         contiguous = self._is_contiguous(sink.cells)
         direct = self._fills(self.data) if sink.short and contiguous else FALSE
+        # Where packing pays, later blocks are long, and the way through memory costs them nothing.
+        later = not self.panels
+        direct = direct if later or direct is FALSE else make.all_of([sink.first, direct])
 
         def version(loops: Sequence[Loop], count: int | None = None, edge: bool = False) -> Block:
             spilling = nest.wrap(self._counted(nest.whole(self.data), count), (*folding, *spill.store(totals)))
             if not edge and direct is not FALSE:
                 leaving = nest.wrap(nest.whole(self.data), (*folding, *sink.store(totals)))
-                spilling = (If(direct, _unswitched(leaving, sink.first), spilling),)
+                spilling = (If(direct, _unswitched(leaving, sink.first, later), spilling),)
             return (*self._accumulate(cells, self._counted(loops, count), count, edge), *spilling)
 
         row = [loop for loop in self.loops if loop.leaf in (nest.vectors, nest.lane) and loop.leaf in self.data]
@@ -184,9 +187,8 @@ class Tile:
         fixed: dict[Var, Expr] = {
             nest.var[x]: Const(0 if contiguous else nest.bound(x) - 1) for x in self.data if x not in moving
         }
-        return nest.wrap(
-            nest.whole(moving), (Prefetch(buffer, substitute_all(cells.indices, fixed)),), lambda leaf: contiguous
-        )
+        hint = Prefetch(buffer, substitute_all(cells.indices, fixed))
+        return nest.wrap(nest.whole(moving), (hint,), lambda leaf: contiguous and leaf is nest.vectors)
 
     def _counted(self, loops: Sequence[Loop], count: int | None) -> list[Loop]:
         return [x._replace(extent=Const(count)) if count and x.leaf is self.nest.vectors else x for x in loops]
@@ -257,8 +259,8 @@ class Tile:
         return (*allocations, *begin, *adding), Call("isnan", value)
 
 
-def _unswitched(block: Block, condition: Expr) -> Block:
+def _unswitched(block: Block, condition: Expr, may_fail: bool) -> Block:
     if condition is TRUE:
         return block
     then, otherwise = [map_expressions(block, partial(replace, mapping={condition: truth})) for truth in (TRUE, FALSE)]
-    return (If(condition, then, otherwise),)
+    return (If(condition, then, otherwise),) if may_fail else then

@@ -105,7 +105,9 @@ class Domain:
             self.extent[outer] = self.capacity[outer] = Const(relation.parts)
         else:
             count = self._count(extent, factor)
-            self.extent[outer] = self._name(outer, count) if isinstance(relation, Blocks) and count.args else count
+            if isinstance(relation, Blocks) and count.args:  # an empty axis has one empty block, and so no special case
+                count = self._name(outer, make.maximum(count, 1))
+            self.extent[outer] = count
             self.capacity[outer] = None if capacity is None else self._count(capacity, Const(least))
 
     def _factor(
