@@ -75,17 +75,20 @@ def divisors(index: Expr) -> tuple[Expr, ...]:
     return _summary(index).divisors
 
 
+def compares_integers(node: Expr) -> bool:
+    return isinstance(node, Call) and node.op in ("lt", "le", "eq", "ne") and node.args[0].dtype == dtypes.INDEX
+
+
 def index_divisors(condition: Expr) -> tuple[Expr, ...] | None:
     """The divisors in an index comparison; None for any other condition.
 
     Unlike subscripts, the operands of a comparison wrap and may divide by zero. An index comparison is one of
     int64 values that does no arithmetic on data and does not look like a hash.
     """
-    match condition:
-        case Call("lt" | "le" | "eq" | "ne", (a, b)) if a.dtype == dtypes.INDEX:
-            left, right = _summary(a), _summary(b)
-            return None if left.may_wrap or right.may_wrap else left.divisors + right.divisors
-    return None
+    if not compares_integers(condition):
+        return None
+    left, right = map(_summary, condition.args)
+    return None if left.may_wrap or right.may_wrap else left.divisors + right.divisors
 
 
 def _may_wrap(node: Call) -> bool:

@@ -23,6 +23,7 @@ class Facts(Knowledge):
     def __init__(self) -> None:
         super().__init__()
         self.aliases: dict[Var, Expr] = {}
+        self.unbounded: frozenset[Var] = frozenset()  # the parameters that may have any value: see `sealing`
 
     def _forget(self) -> None:
         super()._forget()

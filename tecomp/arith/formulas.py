@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+from tecomp.arith.conditions import compares_integers
 from tecomp.arith.facts import Facts
-from tecomp.ir import dtypes, make
+from tecomp.ir import make
 from tecomp.ir.expr import FALSE, ONE, TRUE, ZERO, Call, Checked, Expr, Load, Range, Read, Reduce, Select, Var
 from tecomp.ir.traverse import substitute_all, walk
-
-COMPARISONS = ("lt", "le", "eq", "ne")
 
 
 class FormulaSimplifier:
@@ -49,7 +48,7 @@ class FormulaSimplifier:
             return args[0]
         node = node if args == node.args else node.with_args(args)
         match node:
-            case Call(op, (a, _)) if op in COMPARISONS and a.dtype == dtypes.INDEX and node.pure:
+            case Call() if node.pure and compares_integers(node):
                 return TRUE if self.facts.prove(node) else FALSE if self.facts.prove(node, False) else node
             case Call("not", (a,)) if a.dtype == "bool":
                 return make.negate(a)

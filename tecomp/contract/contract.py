@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tecomp.arith.evaluate import evaluate
+from tecomp.arith.polynomial import Poly
 from tecomp.contract.accesses import Accesses
 from tecomp.contract.arguments import check_list, hidden_inputs, variables_of, with_cells
 from tecomp.contract.binding import Binding, Checks
@@ -40,6 +41,7 @@ class Contract:
         input_checks += [check for tensor in given for check in sizes.of_operation(tensor.op)]
         stage_checks = [check for op in stages for check in sizes.of_operation(op)]
         self.facts = sizes.facts()
+        self.facts.unbounded = frozenset(self.variables) - _lengths(self.arrays)
         self._accesses = accesses = Accesses(self.operations, self.facts, sizes.faults)
         self.checked, self.sites = accesses.checked, accesses.sites
         memory = byte_counts([tensor for op in stages for tensor in op.outputs], given, self.outputs)
@@ -75,6 +77,14 @@ class Contract:
         """The checks that remain, besides those of the arrays' own shapes and those for overflow."""
         with deep_stack:
             return [*self._sizes.describe(), *self._accesses.describe()]
+
+
+def _lengths(arrays: Sequence[Tensor]) -> set[Var]:
+    """The variables that some array's length keeps far from overflow."""
+    sizes = [Poly.of(size).varying.terms for tensor in arrays for size in tensor.shape]
+    return {
+        term[0] for terms in sizes if len(terms) == 1 for term in terms if len(term) == 1 and isinstance(term[0], Var)
+    }
 
 
 def _uniquely_named(variables: Sequence[Var]) -> dict[str, Var]:

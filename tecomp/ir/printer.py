@@ -121,6 +121,8 @@ class Printer:
                 return f"{op}({listed})", _ATOM
             case Cast():
                 return f"{node.dtype}({listed})", _ATOM
+            case Reinterpret() if node.dtype == node.args[0].dtype:
+                return texts[node.args[0]]
             case Reinterpret():
                 return f"{at(node.args[0], _ATOM)}.view({node.dtype})", _ATOM
             case Select():

@@ -7,13 +7,14 @@ it is split in two.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from tecomp.arith.conditions import conjuncts
 from tecomp.arith.facts import Facts
 from tecomp.arith.polynomial import Poly
+from tecomp.arith.sealing import smallness, unsealed
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import FALSE, TRUE, ZERO, Call, Const, Expr, Load, Reduce, Select, Var
 from tecomp.ir.loops import (
@@ -42,22 +43,25 @@ class _Versions(NamedTuple):
         return (If(make.all_of([make.le(0, gap.to_expr()) for gap in self.gaps]), self.common, self.general),)
 
 
-def partition(block: Block) -> Block:
-    return tuple([new for stmt in block for new in _as_block(_visit(stmt))])
+def partition(block: Block, facts: Facts) -> Block:
+    data = [stmt.var for stmt in statements(block) if isinstance(stmt, Let) and not stmt.value.pure]
+    return _partition(block, facts.unbounded.union(data))
+
+
+def _partition(block: Block, unbounded: frozenset[Var]) -> Block:
+    return tuple([new for stmt in block for new in _as_block(_visit(stmt, unbounded))])
 
 
 def _as_block(result: Block | _Versions) -> Block:
     return result.block() if isinstance(result, _Versions) else result
 
 
-def _visit(stmt: Stmt) -> Block | _Versions:
-    if not isinstance(stmt, For):
-        return (with_blocks(stmt, partition),)
-    if all(each.bound for each in statements((stmt,)) if isinstance(each, For)):
-        return _Nest(stmt).versions()
-    if len(stmt.body) != 1 or stmt.kind != "serial":
-        return (with_blocks(stmt, partition),)
-    inner = _visit(stmt.body[0])
+def _visit(stmt: Stmt, unbounded: frozenset[Var]) -> Block | _Versions:
+    if isinstance(stmt, For) and all(each.bound for each in statements((stmt,)) if isinstance(each, For)):
+        return _Nest(stmt, unbounded).versions()
+    if not isinstance(stmt, For) or len(stmt.body) != 1 or stmt.kind != "serial":
+        return (with_blocks(stmt, lambda block: _partition(block, unbounded)),)
+    inner = _visit(stmt.body[0], unbounded)
     if not isinstance(inner, _Versions):
         return (replace(stmt, body=inner),)
     common, general = replace(stmt, body=inner.common), replace(stmt, body=inner.general)
@@ -79,8 +83,8 @@ def _visit(stmt: Stmt) -> Block | _Versions:
 
 
 class _Nest:
-    def __init__(self, root: For) -> None:
-        self.root = root
+    def __init__(self, root: For, unbounded: frozenset[Var]) -> None:
+        self.root, self.unbounded = root, unbounded
         inside = list(statements((root,)))
         self.loops = [stmt for stmt in inside if isinstance(stmt, For)]
         self.guards = [stmt.condition for stmt in inside if isinstance(stmt, If) and not stmt.otherwise]
@@ -111,7 +115,7 @@ class _Nest:
         fast = map_expressions((common(self.root),), lambda value: replace_nodes(value, self.known))
         general = map_statements((self.root,), _rolled)
         if self.known and general != (self.root,):  # of the vectors at an edge, most are still inside
-            general = partition(general)
+            general = _partition(general, self.unbounded)
         return _Versions(_needed(self.gaps), fast, general)
 
     def _subscripts(self) -> list[Expr]:
@@ -136,18 +140,25 @@ class _Nest:
                 value = linear[1] + (slope * last if (slope > 0) == greatest else 0)
         return value
 
-    def _require(self, gaps: list[Poly]) -> bool:
-        """Make it part of the common case that no gap is negative anywhere in the nest, if that can be."""
-        least = [self._extreme(gap, greatest=False) for gap in gaps]
+    def _require(self, gaps: list[Poly], sources: Sequence[Expr] = ()) -> bool:
+        """Make it part of the common case that no gap is negative anywhere in the nest, if that can be.
+
+        The gaps are differences of `sources`, which must be small enough for that.
+        """
+        least = [self._extreme(gap, greatest=False) for gap in (*gaps, *smallness(sources, self.unbounded))]
         if any(gap is None or (gap.constant or 0) < 0 for gap in least):
             return False
         self.gaps += [gap for gap in least if gap is not None and gap.constant is None]
         return True
 
     def _expect(self, condition: Expr, truth: bool) -> None:
-        parts = [part if value else Call("not", part) for part, value in conjuncts(condition, truth)]
-        gaps = [Facts().gaps(part) if _is_inequality(part) else [] for part in parts]
-        if condition.pure and all(gaps) and self._require([gap for each in gaps for gap in each]):
+        parts = list(conjuncts(condition, truth))
+        if not condition.pure or not all(isinstance(part, Call) and part.op in ("lt", "le") for part, _ in parts):
+            return
+        parts = [(unsealed(part), value) for part, value in parts]
+        gaps = [Facts().gaps(part if value else make.negate(part)) for part, value in parts]
+        sides = [side for part, _ in parts for side in part.args]
+        if all(gaps) and self._require([gap for each in gaps for gap in each], sides):
             self.known[condition] = TRUE if truth else FALSE
 
     def _straighten(self, node: Expr) -> None:
@@ -157,7 +168,7 @@ class _Nest:
         if node.op in ("min", "max"):
             moving, limit = node.args if node.args[1].free.isdisjoint(self.lanes) else reversed(node.args)
             moving = replace_nodes(moving, self.known)
-            if self._require([(Poly.of(limit) - moving) * (1 if node.op == "min" else -1)]):
+            if self._require([(Poly.of(limit) - moving) * (1 if node.op == "min" else -1)], [moving, limit]):
                 self.known[node] = moving
         elif node.op in ("floordiv", "floormod") and node.args[1].free.isdisjoint(self.last):
             value, divisor = Poly.of(replace_nodes(node.args[0], self.known)), node.args[1]
@@ -165,16 +176,9 @@ class _Nest:
             if low is None or high is None or (make.constant(divisor) or 2**63) < 2 * ((high - low).constant or 0):
                 return
             remainder = value - low + make.floormod(low.to_expr(), divisor)
-            if self._require([-remainder + divisor - 1]):
+            if self._require([-remainder + divisor - 1], [divisor]):
                 quotient = make.floordiv(low.to_expr(), divisor)
                 self.known[node] = quotient if node.op == "floordiv" else remainder.to_expr()
-
-
-def _is_inequality(condition: Expr) -> bool:
-    match condition:
-        case Call("lt" | "le") | Call("not", (Call("lt" | "le"),)):
-            return True
-    return False
 
 
 def _needed(gaps: list[Poly]) -> list[Poly]:

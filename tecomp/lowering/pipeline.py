@@ -39,7 +39,7 @@ PASSES: tuple[Pass, ...] = (
     _with_facts(hoist_invariants),
     _on_body(transpose_tiles),
     _on_body(estimate_effort),
-    _on_body(partition),
+    _with_facts(partition),
     _on_body(interleave_vectors),
     _on_body(prefetch_rows),
     lambda program, facts: split_complex(program),

@@ -9,9 +9,10 @@ from typing import NamedTuple
 from tecomp.arith.facts import Facts
 from tecomp.arith.formulas import FormulaSimplifier
 from tecomp.arith.polynomial import Poly
+from tecomp.arith.sealing import opaque, seal
 from tecomp.autodiff.derivatives import guarded_factors
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import ZERO, Call, Expr, Read, Reduce, Reinterpret, Select, Var
+from tecomp.ir.expr import ZERO, Call, Expr, Read, Reduce, Select, Var
 from tecomp.ir.graph import Compute, sole_reduction
 from tecomp.ir.traverse import eager_args, replace, rewrite_all, substitute, walk
 from tecomp.schedule.schedule import Schedule
@@ -109,9 +110,15 @@ class Inliner:
             if isinstance(value, Call) and value.op == "mul" and dtypes.kind(value.dtype) in "fc":
                 value = Call("rounded", value)
             elif isinstance(value, Call) and value.dtype == dtypes.INDEX:
-                value = Reinterpret(value, dtypes.INDEX)  # it may wrap, so index arithmetic must not look inside
+                value = opaque(value)  # it may wrap
             self._elements[node] = value
         return self._elements[node]
+
+    def simplified(self, stage: Stage, bodies: Sequence[Expr], data: Sequence[Var] = ()) -> tuple[Expr, ...]:
+        """Formulas over the stage's axes, expanded. The variables in `data` may have any value."""
+        facts = stage_facts(self._schedule.facts, stage)
+        sealed = seal(self.expand(bodies), stage.axes, facts.unbounded.union(data))
+        return tuple(map(FormulaSimplifier(facts).value, sealed))
 
     def formula(self, stage: Stage) -> Formula:
         bodies = fuse_multiplies(stage.bodies) if isinstance(stage.op, Compute) else stage.bodies
@@ -121,8 +128,7 @@ class Inliner:
             results = tuple([Var(reduction.reducer.name, source.dtype) for source in reduction.sources])
             values: dict[Expr, Expr] = {reduction.value(index): var for index, var in enumerate(results)}
             bodies = (*[replace(body, values) for body in bodies], reduction)
-        simplifier = FormulaSimplifier(stage_facts(self._schedule.facts, stage))
-        bodies = tuple([simplifier.value(body) for body in self.expand(bodies)])
+        bodies = self.simplified(stage, bodies, results)
         if reduction is None:
             return Formula(bodies, None, ())
         assert isinstance(bodies[-1], Reduce)

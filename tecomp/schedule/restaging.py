@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tecomp.arith.facts import Facts
-from tecomp.arith.formulas import FormulaSimplifier
 from tecomp.ir import limits, make
 from tecomp.ir.expr import ONE, TRUE, ZERO, Expr, Range, Read, Reduce, Select, Var
 from tecomp.ir.graph import Compute, Tensor, sole_reduction
 from tecomp.ir.traverse import replace, rewrite_all, substitute_all, walk
 from tecomp.schedule.domain import Domain, Root
-from tecomp.schedule.formula import Inliner, fuse_multiplies, stage_facts
+from tecomp.schedule.formula import Inliner, fuse_multiplies
 from tecomp.schedule.schedule import Schedule, copy_of
 from tecomp.schedule.stage import Stage
 
@@ -128,8 +127,7 @@ def absorb(schedule: Schedule, stage: Stage, producer: Stage) -> None:
     if stage.reduction or not producer.reduction or producer.pinned or producer.inlined:
         raise stage.fail(f"cannot absorb {producer.name}: only a stage with no reduction absorbs an inner one that has")
     producer.inlined = True
-    simplifier = FormulaSimplifier(stage_facts(schedule.facts, stage))
-    bodies = [simplifier.value(body) for body in Inliner(schedule).expand(fuse_multiplies(stage.bodies))]
+    bodies = Inliner(schedule).simplified(stage, fuse_multiplies(stage.bodies))
     if sole_reduction(bodies) is None:
         producer.inlined = False
         raise stage.fail(f"cannot absorb {producer.name}: it must always read one element of it; use compute_at")
