@@ -38,8 +38,8 @@ _Use = tuple[Read, Facts, frozenset[Var]]  # with what is known there, and the v
 
 
 def offset(index: Expr, root: Root) -> Expr:
-    """The subscript, in a region's buffer, of an index in the tensor."""
-    return ZERO if root.capacity is ONE else make.sub(index, root.start)
+    """The subscript, in a region's buffer, of an index in the tensor. One from data keeps its checks."""
+    return ZERO if root.capacity is ONE and index.pure else make.sub(index, root.start)
 
 
 class Placer:

@@ -12,7 +12,7 @@ from tecomp.arith.polynomial import Poly
 from tecomp.arith.sealing import opaque, seal
 from tecomp.autodiff.derivatives import guarded_factors
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import ZERO, Call, Expr, Read, Reduce, Select, Var
+from tecomp.ir.expr import ZERO, Call, Checked, Expr, Read, Reduce, Select, Var
 from tecomp.ir.graph import Compute, sole_reduction
 from tecomp.ir.traverse import eager_args, replace, rewrite_all, substitute, walk
 from tecomp.schedule.schedule import Schedule
@@ -88,6 +88,18 @@ def stage_facts(facts: Facts, stage: Stage) -> Facts:
     return facts
 
 
+def _with_checks(value: Expr, indices: Sequence[Expr], axes: Sequence[Var], body: Expr) -> Expr:
+    """An inlined element still fails at a bad index from data, even if its formula has no use for the index."""
+    if all(index.pure for index in indices):
+        return value
+    passed_on = {index for node in walk(body, eager=True) if isinstance(node, Read) for index in node.args}
+    dropped = [index for index, axis in zip(indices, axes, strict=True) if axis not in passed_on]
+    for check in walk(*dropped, enter=lambda node: not isinstance(node, Checked), eager=True):
+        if isinstance(check, Checked):
+            value = check.with_args([value, *check.args[1:]])
+    return value
+
+
 class Inliner:
     """Expands reads of inlined stages. It remembers them, so make a new one after any directive that inlines."""
 
@@ -111,7 +123,7 @@ class Inliner:
                 value = Call("rounded", value)
             elif isinstance(value, Call) and value.dtype == dtypes.INDEX:
                 value = opaque(value)  # it may wrap
-            self._elements[node] = value
+            self._elements[node] = _with_checks(value, node.args, stage.axes, body)
         return self._elements[node]
 
     def simplified(self, stage: Stage, bodies: Sequence[Expr], data: Sequence[Var] = ()) -> tuple[Expr, ...]:

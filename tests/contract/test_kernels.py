@@ -91,3 +91,34 @@ def test_a_call_that_only_the_search_accepts_runs_every_time():
         assert kernel(guarded(VALUES[:size])).tolist() == VALUES[np.arange(size) ^ 1].tolist()
     with pytest.raises(BoundsError, match="at index 7"):
         kernel(guarded(VALUES[:7]))
+
+
+def total(X):
+    r = te.reduce_axis((0, X.shape[0]))
+    return te.sum(X[r], axis=r)
+
+
+@pytest.mark.parametrize("placing", ["auto", "inline", "at"])
+@pytest.mark.parametrize(
+    ("length", "element", "value"),
+    [
+        (None, lambda X, i: X[0], 2),
+        (None, lambda X, i: X[i % 1], 2),
+        (None, lambda X, i: te.if_then_else(X[0] > 5, X[i], 7.0), 7),
+        (1, lambda X, i: X[i] + 1, 3),
+        (1, lambda X, i: total(X), 6),
+    ],
+)
+def test_a_gather_is_checked_though_its_source_has_no_use_for_the_index(length, element, value, placing):
+    X, index = te.placeholder((te.var("n"),)), te.placeholder((te.var("m"),), "int32")
+    source = te.compute((length or X.shape[0],), lambda i: element(X, i))
+    Y = te.compute(index.shape, lambda j: source[index[j]])
+    s = te.create_schedule(Y.op)
+    if placing == "inline":
+        s[source].compute_inline()
+    elif placing == "at":
+        s[source].compute_at(s[Y], Y.op.axis[0])
+    kernel, x = tecomp.build(s, [X, index, Y]), np.full(3, 2, "float32")
+    assert kernel(x, np.int32([0, 0])).tolist() == [value, value]
+    with pytest.raises(tecomp.BoundsError):
+        kernel(x, np.int32([0, 7]))
