@@ -7,7 +7,6 @@ divide by zero, so a comparison counts only once its divisors are proved not to 
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -39,7 +38,8 @@ class Knowledge:
         self._proofs: dict[Poly, bool] = {}
 
     def _fork(self) -> Self:
-        new = copy.copy(self)
+        new = object.__new__(type(self))
+        vars(new).update(vars(self))
         new._lows, new._highs, new._floors = self._lows.copy(), self._highs.copy(), self._floors.copy()
         new._samples = self._samples.copy()
         new._forget()
@@ -57,6 +57,12 @@ class Knowledge:
         new._lows[var], new._highs[var] = (low,), (high,)
         new._samples.choose(var, low, high)
         new._learn(high - low)
+        return new
+
+    def sampling(self, var: Var, value: Expr) -> Self:
+        """No proof will use that a new variable has this value, but counterexamples will, and so be found sooner."""
+        new = self._fork()
+        new._samples.choose(var, Poly.of(value), Poly.of(value))
         return new
 
     def assuming(self, condition: Expr, truth: bool = True) -> Self:
@@ -198,7 +204,7 @@ class Knowledge:
             steps[0] -= condition.depth // _LEVELS_A_STEP
             if steps[0] < 0:
                 return False
-            shared = copy.copy(self)
+            shared = self._fork()
             shared._steps = steps
             arms = ((shared.assuming(condition, truth), arm) for truth, arm in ((True, then), (False, otherwise)))
             return all(known.nonnegative(coefficient * Poly.of(arm) + rest) for known, arm in arms)

@@ -110,6 +110,7 @@ class Builder:
         self.module, self.target = module, module.target
         self.prologue: list[str] = []
         self.scopes = [Scope("entry", 0, repeats=False)]
+        self.is_busy = False  # whether it has a loop or a vector
         self._count = 0
 
     def fresh(self, prefix: str = "%v") -> str:
@@ -249,7 +250,7 @@ class Builder:
         The variables are frozen to hide them from LLVM's strength reduction, which would take a third of its time
         and crowd the registers of outer loops. `multiple` does the part of that which pays.
         """
-        counter = Value(self.fresh(), dtypes.INDEX)
+        counter, self.is_busy = Value(self.fresh(), dtypes.INDEX), True
         with self._scope(repeats=True) as scope:
             scope.variables[constant(1)] = counter, start
             body(counter)

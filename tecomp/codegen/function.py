@@ -46,6 +46,7 @@ class Function(Builder):
     def bind(self, thing: Var | Buffer, value: Value, depth: int | None = None) -> None:
         self._bound[thing] = value, len(self.scopes) - 1 if depth is None else depth
         if isinstance(thing, Var) and value.lanes:
+            self.is_busy = True
             self.vector = self.vector._replace(varying=self.vector.varying | {thing})
 
     def name(self, value: Value) -> Var:
@@ -105,6 +106,7 @@ class Function(Builder):
 
     def text(self, parameters: str) -> str:
         """Everything after the function's name."""
+        care = "" if self.is_busy else "optnone noinline "  # code that runs once is not worth LLVM's time
         head = ["entry:", "%status = alloca i64", "store i64 0, ptr %status"]
         self.line("br label %exit")
         self.start_block("exit")
@@ -119,7 +121,7 @@ class Function(Builder):
             )
         self.line(f"ret {self.emit('load i64, ptr %status', 'int64')}")
         lines = [line if line.endswith(":") else f"  {line}" for line in (*head, *self.prologue, *self.scopes[0].lines)]
-        return f"({parameters}) #0 {{\n" + "\n".join(lines) + "\n}"
+        return f"({parameters}) {care}#0 {{\n" + "\n".join(lines) + "\n}"
 
     def release(self, slot: Value) -> None:
         self.call("tecomp_release", [self.emit(f"load ptr, {slot}", POINTER)], None)

@@ -194,10 +194,15 @@ def _divide(builder: Builder, op: str, a: Value, b: Value) -> Value:
     rest = builder.binary("sub", a, builder.binary("mul", quotient, divisor))
     if signed and floors:
         # A remainder whose sign differs from the divisor's needs one step down.
-        oriented = builder.select(builder.binary("icmp slt", divisor, zero), builder.binary("sub", zero, rest), rest)
-        down = builder.convert("sext", builder.binary("icmp slt", oriented, zero), a.dtype)
+        oriented = rest
+        if known is None or known <= 0:
+            oriented = builder.select(
+                builder.binary("icmp slt", divisor, zero), builder.binary("sub", zero, rest), rest
+            )
+        down = builder.binary("ashr", oriented, _like(8 * dtypes.itemsize(a.dtype) - 1, a))
+        if not wants_quotient:
+            return builder.binary("add", rest, builder.binary("and", divisor, down))
         quotient = builder.binary("add", quotient, down)
-        rest = builder.binary("add", rest, builder.binary("and", divisor, down))
     if wants_quotient and special:
         return builder.select(special, builder.binary("mul", a, b), quotient)
     return quotient if wants_quotient else rest

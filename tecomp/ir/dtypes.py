@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import math
 from typing import Any
@@ -89,6 +90,7 @@ def widest(dtype: str) -> str:
     return {"f": "float64", "c": "complex128"}.get(kind(dtype), dtype)
 
 
+@functools.cache
 def integer_range(dtype: str) -> tuple[int, int]:
     """The least and the greatest value."""
     bits = 8 * itemsize(dtype)

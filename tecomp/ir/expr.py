@@ -6,12 +6,12 @@ Nodes are immutable and interned, so equal expressions are the same object and `
 from __future__ import annotations
 
 import struct
-import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tecomp.ir import dtypes
+from tecomp.ir.interning import WeakTable
 from tecomp.ir.primitives import PRIMITIVES
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 E = TypeVar("E", bound="Expr")
 
 # Keys hold ids, never nodes: a live node keeps its operands alive, and freeing a long chain must not recurse.
-_interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+_interned = WeakTable()
 _NO_VARIABLES: frozenset[Var] = frozenset()
 _common_integers: dict[int, Const] = {}
 
@@ -44,7 +44,8 @@ class Expr:
 
 def _node(cls: type[E], key: Any, dtype: str, args: Sequence[Expr], pure: bool, **fields: Any) -> E:
     key = (cls, key, *map(id, args))
-    found: E | None = _interned.get(key)
+    reference = _interned.get(key)
+    found: E | None = reference and reference()
     if found is not None:
         return found
     node = object.__new__(cls)
@@ -52,12 +53,13 @@ def _node(cls: type[E], key: Any, dtype: str, args: Sequence[Expr], pure: bool, 
     for arg in args:
         if not arg.free <= free:
             free = free | arg.free if free else arg.free
-        depth = max(depth, arg.depth)
+        if arg.depth > depth:
+            depth = arg.depth
         pure = pure and arg.pure
     node.dtype, node.args, node.free, node.depth, node.pure = dtype, tuple(args), free, depth + 1, pure
     for name, value in fields.items():
         setattr(node, name, value)
-    winner: E = _interned.setdefault(key, node)
+    winner: E = _interned.claim(key, node)
     return winner
 
 

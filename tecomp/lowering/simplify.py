@@ -23,7 +23,7 @@ def facts_after(facts: Facts, let: Let) -> Facts:
         case Call("max", (Call("min", (_, Const() as most)), Const() as least)) if let.var.dtype == dtypes.INDEX:
             return facts.with_range(let.var, Poly.of(least), Poly.of(max(most.value, least.value)))
         case Call("max", (_, Const() as least)) if let.var.dtype == dtypes.INDEX:
-            return facts.assuming(make.le(least, let.var))
+            return facts.sampling(let.var, let.value).assuming(make.le(least, let.var))
         case Call("floordiv" | "floormod") if let.var.nonnegative and not let.value.free.isdisjoint(facts.ranges):
             if (high := facts.bound(let.value, let.value.free & facts.ranges.keys(), upper=True)) is not None:
                 return facts.with_range(let.var, ZERO, high)
