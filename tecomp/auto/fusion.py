@@ -10,7 +10,7 @@ from tecomp.auto.inlining import Site
 from tecomp.auto.reductions import main_read
 from tecomp.auto.work import Work
 from tecomp.ir import make
-from tecomp.ir.expr import Expr, Var
+from tecomp.ir.expr import Call, Expr, Var
 from tecomp.ir.graph import Compute, tensors_read
 from tecomp.schedule.stage import Place, Stage
 
@@ -45,6 +45,14 @@ def fuse_rows(works: Mapping[Stage, Work], sites: Mapping[Stage, Sequence[Site]]
             group.apply()
 
 
+def _follows(index: Expr, axis: Var, stage: Stage) -> bool:
+    """Whether each step of the axis needs one slice of the stage. A map may make the same slice for several."""
+    match index:
+        case Call("floordiv", (numerator, divisor)) if stage.reduction is None:
+            return numerator is axis and divisor.pure
+    return index is axis
+
+
 class _Group:
     def __init__(self, works: Mapping[Stage, Work], root: Stage) -> None:
         self.works, self.root = works, root
@@ -61,7 +69,7 @@ class _Group:
             axes = [
                 axis
                 for at, axis in enumerate(stage.axes)
-                if all(site.indices[at] is self.shared[site.host][level] for site in sites)
+                if all(_follows(site.indices[at], self.shared[site.host][level], stage) for site in sites)
             ]
             if len(axes) != 1 or axes[0] not in self.works[stage].axes:
                 break

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tecomp.auto.work import node_cost
 from tecomp.errors import ScheduleError
-from tecomp.ir.expr import ONE, Checked, Const, Expr, Read, Reduce, Select, Var
+from tecomp.ir.expr import ONE, ZERO, Checked, Const, Expr, Read, Reduce, Select, Var
 from tecomp.ir.graph import Compute
 from tecomp.ir.traverse import substitute_all, walk
 from tecomp.schedule.restaging import absorb
@@ -45,7 +45,9 @@ def reads_in(roots: Sequence[Expr], reducing: frozenset[Var] = frozenset()) -> I
         if isinstance(node, Read):
             yield node, reducing
         elif isinstance(node, Reduce):
-            yield from reads_in(node.args, reducing | {span.var for span in node.ranges})
+            single: dict[Var, Expr] = {var: ZERO for var, *bounds in node.ranges if bounds == [ZERO, ONE]}
+            inner = reducing | {span.var for span in node.ranges if span.var not in single}
+            yield from reads_in(substitute_all(node.args, single) if single else node.args, inner)
 
 
 def inline(schedule: Schedule, order: Sequence[Stage], stored: Collection[Stage]) -> dict[Stage, list[Site]]:

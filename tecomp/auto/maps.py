@@ -35,17 +35,20 @@ def schedule_map(work: Work) -> None:
     if across:
         _transposed(work, [axis for axis in outer if axis is not across], across, run)
         return
-    stage, row, tasks = work.stage, work.merge(run), work.leaves(outer)
+    stage, row = work.stage, work.merge(run)
     length, count = work.volume(run), work.volume(outer)
     if outer and work.cost <= _CHEAP and work.sizes.few_and_long(length, _SCALAR_ROW, count, _CHUNK):
-        work.arrange([*tasks, row])
+        tasks, rows = work.tasks_and_rows(outer)
+        work.arrange([*tasks, *rows, row])
         work.share(tasks)
         return
     if work.is_threaded and not (outer and work.sizes.at_most(length, _LONG_ROW, default=True)):
         chunks, row = stage.split(row, _CHUNK)
-        tasks.append(chunks)
+        tasks, rows = [*work.leaves(outer), chunks], []
+    else:
+        tasks, rows = work.tasks_and_rows(outer)
     steps, vector = stage.split(row, work.lanes * _vectors_per_step(work, run[-1]))
-    work.arrange([*tasks, steps, vector])
+    work.arrange([*tasks, *rows, steps, vector])
     stage.vectorize(vector)
     work.share(tasks)
 

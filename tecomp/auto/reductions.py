@@ -130,7 +130,7 @@ def _across(work: Work, read: Access, order: Sequence[Var], run: Sequence[Var]) 
     if work.ranges_from_data:
         return _across_in_blocks(work, order, run, width)
     if (make.constant(depth) or _WINDOW) * (work.cost + 1) <= _UNROLLED_COST:
-        return _across_at_once(work, order, run, 2 * work.lanes, unrolled=True)
+        return _across_at_once(work, order, run, work.lanes, unrolled=True)
     window = read.is_window(work.axes, work.reducing)
     if not window and not sizes.at_most(depth, 2 * _STREAMS):
         width *= 1 if _seeks_position(work) else 2
@@ -142,9 +142,9 @@ def _across(work: Work, read: Access, order: Sequence[Var], run: Sequence[Var]) 
     return _across_in_blocks(work, order, run, width)
 
 
-def _strips(work: Work, order: Sequence[Var], run: Sequence[Var], width: int) -> tuple[list[Var], Var, Var]:
-    """The loops over tasks, the one over a strip's vectors, and the vector."""
-    stage, tasks = work.stage, work.leaves(order)
+def _strips(work: Work, order: Sequence[Var], run: Sequence[Var], width: int) -> tuple[list[Var], list[Var], Var]:
+    """The loops over tasks, those over the vectors of a task's strips, and the vector."""
+    stage, (tasks, rows) = work.stage, work.tasks_and_rows(order)
     strip = _STRIP_BYTES * work.lanes // work.target.vector_bytes
     if work.is_threaded:
         strips, columns = stage.spread(work.merge(run), strip, width, width, tasks)
@@ -152,14 +152,14 @@ def _strips(work: Work, order: Sequence[Var], run: Sequence[Var], width: int) ->
         strips, columns = stage.split(work.merge(run), strip)
     steps, vector = stage.split(columns, width)
     stage.vectorize(vector)
-    return [*tasks, strips], steps, vector
+    return [*tasks, strips], [*rows, steps], vector
 
 
 def _across_at_once(work: Work, order: Sequence[Var], run: Sequence[Var], width: int, unrolled: bool = False) -> None:
     """Each vector of outputs takes all of its few terms before the next."""
     tasks, steps, vector = _strips(work, order, run, width)
     reducing = work.leaves(work.reducing)
-    work.arrange([*tasks, steps, *reducing, vector])
+    work.arrange([*tasks, *steps, *reducing, vector])
     for leaf in reducing if unrolled else ():
         work.stage.unroll(leaf)
     work.share(tasks)
@@ -170,10 +170,10 @@ def _across_in_blocks(
 ) -> None:
     """`streaming` takes a few rows at a time along a whole strip, for reads that never come back to a line."""
     stage, (*outer, last) = work.stage, work.leaves(work.reducing)
-    tasks, steps, vector = _strips(work, order, run, width)
+    tasks, (*strips, steps), vector = _strips(work, order, run, width)
     blocks, rows = stage.split(last, _STREAMS if streaming else BLOCK_TERMS)
     inner = [*outer, blocks, steps] if streaming else [steps, *outer, blocks]
-    work.arrange([*tasks, *inner, rows, vector])
+    work.arrange([*tasks, *strips, *inner, rows, vector])
     stage.accumulate_at(inner[-1])
     depth = work.volume(work.reducing)
     if needs_blocks(work) and (work.ranges_from_data or not work.sizes.at_most(depth, BLOCK_TERMS * _STREAMS)):

@@ -19,6 +19,7 @@ from tecomp.schedule.stage import Stage
 from tecomp.target import Target
 
 _APART = 16  # windows that move this far at a step count as separate blocks
+_TASK_ROWS = 64
 _LEAST_THREADED = 4096  # instructions; a stage known to be smaller gets no parallel loop
 
 
@@ -149,6 +150,18 @@ class Work:
 
     def leaves(self, axes: Iterable[Var]) -> list[Var]:
         return [self.leaf[axis] for axis in axes]
+
+    def tasks_and_rows(self, axes: Sequence[Var]) -> tuple[list[Var], list[Var]]:
+        """Loops to share, and one to run inside each task where finding its place takes divisions."""
+        even = not self.range_variables and not self.ranges_from_data
+        if len(axes) < 2 or not self.is_threaded or not even:
+            return self.leaves(axes), []
+        run = self.run_ending(axes, axes[-1])
+        outer, rows = self.leaves([axis for axis in axes if axis not in run]), self.merge(run)
+        if not outer:
+            return [rows], []
+        blocks, rows = self.stage.spread(rows, _TASK_ROWS, 1, 1, outer)
+        return [*outer, blocks], [rows]
 
     @property
     def is_threaded(self) -> bool:

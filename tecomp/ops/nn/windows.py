@@ -102,18 +102,21 @@ def conv2d(
     channel, taps = te.reduce_axis((0, depth if grouped else channels), name="rc"), window.axes()
 
     # Groups get an axis of their own, so that the images' index stays invariant along the filters of a group.
+    # With one channel in each, there is too little to share for that to pay.
+    apart, members = grouped and not same(depth, 1), simplified(te.maximum(per_group, 1))
+
     def convolved(*i: Any) -> Any:
-        group, member = i[-4] if grouped else 0, i[-3]
+        group = i[-4] if apart else i[-3] // members if grouped else 0
         pixel = padded(*i[: len(batch)], group * depth + channel, *window.at(i[-2:], taps))
-        weight = filters(group * per_group + member, channel, *taps)
+        weight = filters(group * per_group + i[-3] if apart else i[-3], channel, *taps)
         return te.sum(pixel.astype(wide) * weight.astype(wide), axis=[channel, *taps])
 
-    sums = stage(needs.name, (*batch, *[parts] * grouped, per_group, *positions), convolved, needs)
-    if not grouped and not offsets:
+    sums = stage(needs.name, (*batch, *([parts, per_group] if apart else [outputs]), *positions), convolved, needs)
+    if not apart and not offsets:
         return astype(sums, dtype)
 
     def finished(*i: Any) -> Any:
-        value = sums(*i[:-3], *(divmod(i[-3], simplified(te.maximum(per_group, 1))) if grouped else [i[-3]]), *i[-2:])
+        value = sums(*i[:-3], *(divmod(i[-3], members) if apart else [i[-3]]), *i[-2:])
         return (value + offsets[0](i[-3]).astype(wide) if offsets else value).astype(dtype)
 
     return stage("conv2d.output", (*batch, outputs, *positions), finished)
