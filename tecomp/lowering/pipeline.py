@@ -12,7 +12,7 @@ from tecomp.lowering.flatten import flatten
 from tecomp.lowering.interleave import interleave_vectors
 from tecomp.lowering.invariants import hoist_invariants
 from tecomp.lowering.partition import partition
-from tecomp.lowering.prefetch import prefetch_rows
+from tecomp.lowering.prefetch import prefetch
 from tecomp.lowering.scratch import hoist_scratch
 from tecomp.lowering.simplify import simplify
 from tecomp.lowering.split_complex import split_complex
@@ -41,7 +41,7 @@ PASSES: tuple[Pass, ...] = (
     _on_body(estimate_effort),
     _with_facts(partition),
     _on_body(interleave_vectors),
-    _on_body(prefetch_rows),
+    _on_body(prefetch),
     lambda program, facts: split_complex(program),
     _on_body(hoist_scratch),
     _on_body(unroll),

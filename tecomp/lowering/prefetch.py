@@ -1,27 +1,53 @@
-"""Prefetches for a register tile that walks down the rows of an array in place.
-
-Each row is a stream of its own, visited for a few vectors at a time: too many, and too briefly, for the CPU to
-follow. So each visit asks for what the next tile will read in that row. Runs after `partition`.
-"""
+"""Prefetches where the CPU cannot foresee what will be read. Runs after `partition`."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from tecomp.arith.polynomial import Poly
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import ZERO, Const, Load
-from tecomp.ir.loops import Block, For, Prefetch, Stmt, Store, map_statements
+from tecomp.ir.expr import ZERO, Const, Expr, Load, Var
+from tecomp.ir.loops import (
+    Block,
+    Buffer,
+    For,
+    Prefetch,
+    Stmt,
+    Store,
+    all_expressions,
+    map_statements,
+    statements,
+    with_blocks,
+)
 from tecomp.ir.traverse import substitute, walk
 
 _LINE_BYTES = 64
+_LONGEST_ROW = 16384  # elements; a longer one would leave the cache before its turn
 
 
-def prefetch_rows(block: Block) -> Block:
-    return map_statements(block, _rewrite)
+def prefetch(block: Block) -> Block:
+    return map_statements(block, lambda stmt: (_next_row(_next_tile(stmt)),))
 
 
-def _rewrite(loop: Stmt) -> Block:
+def _lines(load: Load, first: Expr, width: int) -> list[Prefetch]:
+    offsets = range(0, width, _LINE_BYTES // dtypes.itemsize(load.dtype))
+    return [Prefetch(load.buffer, (make.add(first, offset),)) for offset in offsets]
+
+
+def _plain_loads(values: list[Expr]) -> list[Load]:
+    loads = [node for node in walk(*values, eager=True) if isinstance(node, Load)]
+    return [load for load in loads if load.args[0].pure and not dtypes.is_complex(load.dtype)]
+
+
+def _step(load: Load, var: Var) -> Poly | None:
+    linear = Poly.of(load.args[0]).linear_in(var)
+    return linear[0] if linear else None
+
+
+def _next_tile(loop: Stmt) -> Stmt:
+    """A register tile that walks down an array in place visits too many rows, too briefly, for the CPU to follow.
+    So each visit asks for what the next tile will read in that row."""
     match loop:
         case For(
             kind="serial",
@@ -33,21 +59,44 @@ def _rewrite(loop: Stmt) -> Block:
         ) if lanes.extent is Const(lanes.bound):
             values = [x.value for x in lanes.body if isinstance(x, Store) and x.buffer.scope == "registers"]
         case _:
-            return (loop,)
-    hints = []
-    for load in walk(*values, eager=True):
-        if (
-            isinstance(load, Load)
-            and load.args[0].pure
-            and rows.var not in load.free
-            and not dtypes.is_complex(load.dtype)
-        ):
-            across, down = [Poly.of(load.args[0]).linear_in(var) for var in (lanes.var, loop.var)]
-            if across and across[0].constant == 1 and down and down[0].constant is None:
-                first, width = (
-                    substitute(load.args[0], {lanes.var: ZERO, vectors.var: ZERO}),
-                    vectors.bound * lanes.bound,
-                )
-                for offset in range(0, width, _LINE_BYTES // dtypes.itemsize(load.dtype)):
-                    hints.append(Prefetch(load.buffer, (make.add(first, width + offset),)))
-    return (replace(loop, body=(*hints, *loop.body)),)
+            return loop
+    hints, width = [], vectors.bound * lanes.bound
+    for load in _plain_loads(values):
+        across, down = _step(load, lanes.var), _step(load, loop.var)
+        if rows.var not in load.free and across and across.constant == 1 and down and down.constant is None:
+            first = substitute(load.args[0], {lanes.var: ZERO, vectors.var: ZERO})
+            hints += _lines(load, make.add(first, width), width)
+    return replace(loop, body=(*hints, *loop.body))
+
+
+def _next_row(rows: Stmt) -> Stmt:
+    """Memory would idle during all but the first pass over a row. So the last one asks for the next row."""
+    if not isinstance(rows, For) or rows.kind != "parallel":
+        return rows
+    seen: set[Buffer] = set()
+    last: dict[Buffer, tuple[For, list[Prefetch]]] = {}
+    for loop in statements(rows.body):
+        if isinstance(loop, For):
+            streams = _streams(loop, rows.var)
+            last |= {buffer: (loop, hints) for buffer, hints in streams.items() if buffer in seen}
+            seen.update(streams)
+
+    def hinted(stmt: Stmt) -> Stmt:
+        hints = [hint for loop, hints in last.values() if loop is stmt for hint in hints]
+        return with_blocks(stmt, lambda block: (*hints, *map(hinted, block)))
+
+    return hinted(rows) if last else rows
+
+
+def _streams(loop: For, row: Var) -> dict[Buffer, list[Prefetch]]:
+    """If the loop takes whole vectors along a row: for each array, hints for the same place in the next row."""
+    inner = [stmt for stmt in statements(loop.body) if isinstance(stmt, For)]
+    if loop.bound or loop.start is not ZERO or not inner or any(x.extent is not Const(x.bound) for x in inner):
+        return {}
+    width, found = math.prod([x.bound for x in inner]), {}
+    short = make.le(loop.extent, _LONGEST_ROW // width)
+    ahead = {row: make.add(row, make.select(short, 1, 0)), **{x.var: ZERO for x in inner}}
+    for load in _plain_loads(all_expressions(loop.body)):
+        if load.buffer.scope == "argument" and row in load.free and _step(load, loop.var) == Poly.of(width):
+            found[load.buffer] = _lines(load, substitute(load.args[0], ahead), width)
+    return found
