@@ -16,6 +16,7 @@ from tecomp.errors import LibraryError
 from tecomp.lazy import lazy
 
 KIB = 1024
+LINE_BYTES = 64
 
 
 @dataclass(frozen=True)

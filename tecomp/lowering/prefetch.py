@@ -21,8 +21,8 @@ from tecomp.ir.loops import (
     with_blocks,
 )
 from tecomp.ir.traverse import substitute, walk
+from tecomp.target import LINE_BYTES
 
-_LINE_BYTES = 64
 _LONGEST_ROW = 16384  # elements; a longer one would leave the cache before its turn
 
 
@@ -31,7 +31,7 @@ def prefetch(block: Block) -> Block:
 
 
 def _lines(load: Load, first: Expr, width: int) -> list[Prefetch]:
-    offsets = range(0, width, _LINE_BYTES // dtypes.itemsize(load.dtype))
+    offsets = range(0, width, LINE_BYTES // dtypes.itemsize(load.dtype))
     return [Prefetch(load.buffer, (make.add(first, offset),)) for offset in offsets]
 
 

@@ -6,24 +6,28 @@ from dataclasses import replace
 
 from tecomp.arith.polynomial import Poly
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import ZERO, Const, Expr, Load, Var
+from tecomp.ir.expr import FALSE, ZERO, Const, Expr, Load, Var
 from tecomp.ir.loops import (
     Allocate,
     Block,
     For,
     Let,
+    Prefetch,
     Stmt,
     Store,
     Transpose,
     all_expressions,
+    guarded,
     map_expressions,
     map_statements,
     scratch,
     written,
 )
 from tecomp.ir.traverse import replace as replace_nodes
-from tecomp.ir.traverse import substitute, walk
+from tecomp.ir.traverse import substitute, substitute_all, walk
+from tecomp.target import LINE_BYTES
 
+_CACHED_BYTES = 4 << 20  # of an array that is transposed faster without prefetches
 _MOST_UNROLLED_NODES = 40  # a longer body stays in a loop, and reads the tile from memory
 
 
@@ -62,17 +66,43 @@ def _rewrite(loop: Stmt) -> Block:
         tiles[load] = Load(tile, [make.add(make.mul(column, width), vector.var)])
     position = {loop.var: make.add(first, column)}
     body = map_expressions((vector,), lambda value: substitute(replace_nodes(value, tiles), position))
+    hints = _hints(loads, loop, vector, first)
     columns = For(column, Const(width), body, "unrolled", width) if short else For(column, Const(width), body)
     count = make.floordiv(make.maximum(loop.extent, 0), width)
     done = make.mul(count, width)
     rest = replace(loop, start=done, extent=make.sub(loop.extent, done))
-    return (For(square, count, (*head, columns)), rest)
+    return (For(square, count, (*hints, *head, columns)), rest)
+
+
+def _hints(crossing: list[Load], loop: For, vector: For, first: Expr) -> Block:
+    """Each square touches a line in many rows, so it asks for those that the squares of later vectors will touch."""
+    stores = [Load(stmt.buffer, stmt.indices) for stmt in vector.body if isinstance(stmt, Store)]
+    if all(store.buffer.padded for store in stores):  # a panel, which stays in the cache
+        return ()
+    at, hints = Var("at", nonnegative=True), []
+    for access in walk(*stores, *all_expressions(vector.body), eager=True):
+        if isinstance(access, Load) and access.free >= {loop.var, vector.var} and _is_plain(access, vector):
+            ahead = {loop.var: make.add(first, at), vector.var: Const(LINE_BYTES // dtypes.itemsize(access.dtype))}
+            if access in crossing:
+                ahead = {loop.var: first, vector.var: make.add(at, vector.bound)}
+            hints.append(Prefetch(access.buffer, substitute_all(access.args, ahead)))
+    source = crossing[0].buffer
+    large = make.lt(_CACHED_BYTES // dtypes.itemsize(source.dtype), make.product(source.shape))
+    return (
+        guarded(large, (For(at, Const(vector.bound), tuple(hints), "unrolled", vector.bound),))
+        if large is not FALSE
+        else ()
+    )
+
+
+def _is_plain(access: Load, vector: For) -> bool:
+    local = [stmt.var for stmt in vector.body if isinstance(stmt, Let)]
+    return access.args[0].pure and access.free.isdisjoint(local) and not dtypes.is_complex(access.dtype)
 
 
 def _crosses(load: Load, loop: For, vector: For) -> bool:
     index = load.args[0]
-    local = [stmt.var for stmt in vector.body if isinstance(stmt, Let)]
-    if not index.pure or not index.free.isdisjoint(local) or dtypes.is_complex(load.dtype):
+    if not _is_plain(load, vector):
         return False
     along, across = Poly.of(index).linear_in(loop.var), Poly.of(index).linear_in(vector.var)
     if not along or along[0].constant != 1 or vector.var not in index.free or load.buffer in written(vector.body):
