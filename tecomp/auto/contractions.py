@@ -14,6 +14,7 @@ from tecomp.auto.work import Access, Work, cost
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import TRUE, Call, Read, Var
 from tecomp.schedule.formula import cotangent_product
+from tecomp.schedule.stage import Place
 
 _DEPTH = 512  # steps of the reduction between two visits to a tile's totals
 _PANEL_SHARE = 0.375  # of the second cache; rows and totals pass through the rest
@@ -85,6 +86,12 @@ def chunk_for_threads(work: Work) -> int | None:
     return _CHUNK if few else None
 
 
+def is_tiled(work: Work) -> bool:
+    """Whether `schedule_contraction` will schedule it whole."""
+    found = find_contraction(work)
+    return found is not None and streamed_read(work, found) is None and chunk_for_threads(work) is None
+
+
 def _tile(work: Work, found: Contraction, vectors: int, most_rows: int) -> tuple[int, int]:
     """As many rows as leave registers for one row of operands, a broadcast and the formula's own temporaries."""
     reduction = work.formula.reduction
@@ -145,6 +152,8 @@ def schedule_contraction(work: Work, found: Contraction) -> None:
         work.volume(work.reducing), BLOCK_TERMS * min(depth, _DEPTH // 4), default=True
     ):
         stage.widen()
+    for guest in work.halos:
+        guest.compute_at(Place(stage, blocks))
     work.share(tasks)
 
 

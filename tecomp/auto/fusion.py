@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Collection, Mapping, Sequence
 
-from tecomp.auto.contractions import find_contraction
+from tecomp.auto.contractions import find_contraction, is_tiled
 from tecomp.auto.inlining import Site
 from tecomp.auto.reductions import main_read
 from tecomp.auto.work import Work
@@ -20,6 +20,8 @@ _SHORT_ROW = 128  # elements; shorter rows go several at a time
 _SHORT_ROWS = 32
 _FEW_ROWS = 7  # too few to share among threads, if they are long
 _LONG_ROW = 1 << 16
+_HALO_ROW = 1024  # elements; a block has too few longer rows to repeat any
+_HALO_VOLUME = 1 << 22  # elements; a smaller map is faster whole
 
 
 def fuse_rows(works: Mapping[Stage, Work], sites: Mapping[Stage, Sequence[Site]], stored: Collection[Stage]) -> None:
@@ -43,6 +45,23 @@ def fuse_rows(works: Mapping[Stage, Work], sites: Mapping[Stage, Sequence[Site]]
         if len(group.shared) > 1 and group.pays():
             taken.update(group.shared)
             group.apply()
+
+
+def fuse_halos(works: Mapping[Stage, Work], sites: Mapping[Stage, Sequence[Site]], stored: Collection[Stage]) -> None:
+    """Bound the scratch of a large map that a contraction reads through windows, as a convolution reads its padding.
+
+    Each block of the contraction then computes the rows that it needs, and neighbouring blocks repeat a few.
+    """
+    for stage, work in works.items():
+        hosts = {site.host for site in sites[stage]}
+        if stage in stored or stage.scheduled or stage.stepped or stage.reduction or not isinstance(stage.op, Compute):
+            continue
+        host = works.get(hosts.pop()) if len(hosts) == 1 and all(site.slides for site in sites[stage]) else None
+        if host and host.threads and not host.stage.stepped and work.axes and is_tiled(host):
+            row, whole = work.size[work.axes[-1]], work.volume(work.axes)
+            if work.sizes.few_and_long(row, _HALO_ROW, whole, _HALO_VOLUME):
+                host.halos.append(stage)
+                work.threads = False
 
 
 def _follows(index: Expr, axis: Var, stage: Stage) -> bool:

@@ -31,6 +31,11 @@ class Site(NamedTuple):
     indices: tuple[Expr, ...]
     reducing: frozenset[Var]
 
+    @property
+    def slides(self) -> bool:
+        """Whether it is in a window."""
+        return any(not x.free.isdisjoint(self.reducing) and not x.free.isdisjoint(self.host.axes) for x in self.indices)
+
 
 class _Profile(NamedTuple):
     """Of a map together with the maps that feed it."""
@@ -120,7 +125,7 @@ class _Inliner:
             return False  # each branch would need its own copy, and copies of copies multiply
         if extra <= 0 and not guarded:
             return True
-        if any(_is_window(site) for site in sites):
+        if any(site.slides for site in sites):
             return False
         repeated = [site for site in sites if _repeats(site)]
         if len(sites) == 1 and not repeated:
@@ -158,7 +163,3 @@ def _repeats(site: Site) -> bool:
     """Whether some loop around the read leaves its element the same."""
     loops = {axis for axis, size in zip(site.host.axes, site.host.shape, strict=True) if size is not ONE}
     return bool((loops | site.reducing).difference(*[index.free for index in site.indices]))
-
-
-def _is_window(site: Site) -> bool:
-    return any(not x.free.isdisjoint(site.reducing) and not x.free.isdisjoint(site.host.axes) for x in site.indices)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tecomp.auto import contractions, reductions
-from tecomp.auto.fusion import fuse_rows
+from tecomp.auto.fusion import fuse_halos, fuse_rows
 from tecomp.auto.inlining import inline
 from tecomp.auto.maps import schedule_map, schedule_scatter
 from tecomp.auto.sizes import Decide, Sizes
@@ -44,6 +44,7 @@ def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, deci
     }
     if not by_hand:
         fuse_rows(works, sites, stored)
+        fuse_halos(works, sites, stored)
     for work in reversed(works.values()):
         _schedule(work, inliner, may_factor=work.threads)
 

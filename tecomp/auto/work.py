@@ -86,6 +86,7 @@ class Work:
         self.axes = [axis for axis in stage.axes[stage.stepped :] if self.size[axis] is not ONE]
         self.leaf = {axis: axis for axis in self.size}
         self.threads = True
+        self.halos: list[Stage] = []  # to be computed for each block of its windows
         facts = stage_facts(facts, stage)
         reduction = formula.reduction
         for var, start, stop in reduction.ranges if reduction else ():

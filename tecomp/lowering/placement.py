@@ -6,12 +6,14 @@ Boxes come from formulas and the ranges of their root axes, which are far simple
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tecomp.arith.facts import Facts
+from tecomp.arith.polynomial import Poly
 from tecomp.ir import make
-from tecomp.ir.expr import ONE, ZERO, Const, Expr, Load, Read, Reduce, Var
+from tecomp.ir.expr import ONE, ZERO, Call, Const, Expr, Load, Read, Reduce, Var
 from tecomp.ir.graph import tensors_read
 from tecomp.ir.loops import (
     Allocate,
@@ -147,7 +149,7 @@ def _span(stage: Stage, axis: int, uses: Sequence[_Use], facts: Facts, local: fr
         highs.append(make.sub(size, 1) if high is None else high)
     low = facts.simplify(functools.reduce(make.minimum, dict.fromkeys(lows)))
     high = facts.simplify(functools.reduce(make.maximum, dict.fromkeys(highs)))
-    length = facts.simplify(make.add(make.sub(high, low), 1))
+    length = facts.simplify(_joined_quotients(facts.normal(make.sub(high, low)) + 1, facts))
     most = facts.greatest(length)
     if most is not None:
         capacity: Expr = Const(max(min(most, most if (whole := make.constant(size)) is None else whole), 0))
@@ -158,3 +160,15 @@ def _span(stage: Stage, axis: int, uses: Sequence[_Use], facts: Facts, local: fr
     start = facts.simplify(make.maximum(low, 0))
     extent = make.minimum(make.sub(make.minimum(make.add(high, 1), size), start), capacity)
     return Root(var, start, facts.simplify(make.maximum(extent, 0)), capacity)
+
+
+def _joined_quotients(length: Poly, facts: Facts) -> Poly:
+    """At least `length`, by `a // d - b // d <= (a - b) // d + 1`: the rows that a run of a fused axis touches."""
+    quotients = [x for x in length.atoms() if isinstance(x, Call) and x.op == "floordiv" and (x,) in length.terms]
+    for high, low in itertools.permutations(quotients, 2):
+        (a, d), (b, e), times = map(Poly.of, high.args), map(Poly.of, low.args), length.terms[(high,)]
+        if d.constant and e.constant:  # a common factor may have been cancelled in one of them
+            a, b, d, e = a * e, b * d, d * e, d * e
+        if times == -length.terms[(low,)] > 0 and d == e and (a - b).fits and d.fits and facts.nonnegative(d - 1):
+            return length + (Poly.of(make.floordiv((a - b).to_expr(), d.to_expr())) + 1 - high + low) * times
+    return length

@@ -1,11 +1,16 @@
-"""A variant made for one size of window serves no other."""
+"""Sliding windows. A variant made for one size of window serves no other."""
 
 import numpy as np
+import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_array_equal
 
 import tecomp
-from tecomp import te
+from benchmarks.contestants import with_numpy
+from benchmarks.workloads import convolution
+from tecomp import ops, te
+from tecomp.auto import fusion
+from tests.support.guard import guarded
 
 m, n, p, q = te.var("m"), te.var("n"), te.var("p"), te.var("q")
 
@@ -30,3 +35,28 @@ def test_a_width_given_as_a_scalar_is_also_a_value():
     a = small_integers(101)
     for width in (3, 4, 1, 2, 7, 3):
         assert_array_equal(kernel(a, width), sliding_window_view(a, width).max(1) * width)
+
+
+def convolves_rightly(images, filters, **options):
+    work = convolution(images, filters, **options)
+    x, w = small_integers(*images), small_integers(*filters)
+    got = tecomp.jit(lambda x, w: ops.nn.conv2d(x, w, **work.options))(guarded(x), guarded(w))
+    assert_array_equal(got, with_numpy.prepare(work, [x, w])())
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("images", [(2, 70, 9, 11), (1, 3, 140, 131), (3, 2, 300, 2), (40, 5, 12, 12)])
+def test_padding_computed_for_each_block_of_a_convolution(monkeypatch, images, stride):
+    monkeypatch.setattr(fusion, "_HALO_VOLUME", 1)
+    convolves_rightly(images, (19, images[1], 3, 3), stride=stride)
+
+
+def test_a_large_convolution_holds_only_some_padded_rows():
+    X, W = te.placeholder((1, 64, 1000, 1000)), te.placeholder((32, 64, 3, 3))
+    assert "pad (1, 64, 8, 1002)" in tecomp.build([X, W, ops.nn.conv2d(X, W, padding=1)]).explain()
+
+
+@pytest.mark.parametrize("multiplier", [1, 3])
+@pytest.mark.parametrize("images", [(2, 5, 9, 21), (1, 16, 70, 3)])
+def test_depthwise_convolution(images, multiplier):
+    convolves_rightly(images, (images[1] * multiplier, 1, 3, 3), groups=images[1])
