@@ -17,7 +17,7 @@ import numpy as np
 
 ROOT = Path(__file__).parents[1]
 SHORTEST_SAMPLE = 20e-6  # seconds; quicker calls are timed in batches, so that reading the clock does not count
-_MARK = "result: "
+MARK = "result: "
 # glibc then keeps freed arrays, so nobody pays for page faults on an output.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 ONE_THREAD = {"TECOMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -63,16 +63,20 @@ def check_close(result, expected):
         raise AssertionError(f"the result is off by {error:.3g}, where {bound:.3g} is allowed")
 
 
-def in_child(function, *args, env=KEEP_MEMORY):
-    """What the generator `function(*args)` yields in a new process, with no compiler's disk cache."""
+def child_environment(env):
+    """With no compiler's disk cache."""
     # Some machines set these two, which hold OpenBLAS to an older CPU's kernel.
     base = {name: text for name, text in os.environ.items() if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
-    env = {**base, "TECOMP_CACHE": "0", "TORCHINDUCTOR_FORCE_DISABLE_CACHES": "1", **env}
+    return {**base, "TECOMP_CACHE": "0", "TORCHINDUCTOR_FORCE_DISABLE_CACHES": "1", **env}
+
+
+def in_child(function, *args, env=KEEP_MEMORY):
+    """What the generator `function(*args)` yields in a new process."""
     command = [sys.executable, "-m", __name__, function.__module__, function.__name__, json.dumps(args)]
-    done = subprocess.run(command, cwd=ROOT, env=env, text=True, capture_output=True)
+    done = subprocess.run(command, cwd=ROOT, env=child_environment(env), text=True, capture_output=True)
     if done.returncode:
         print(f"{function.__name__}{args} ended with status {done.returncode}:\n{done.stderr[-1500:]}", file=sys.stderr)
-    return [json.loads(line.removeprefix(_MARK)) for line in done.stdout.splitlines() if line.startswith(_MARK)]
+    return [json.loads(line.removeprefix(MARK)) for line in done.stdout.splitlines() if line.startswith(MARK)]
 
 
 def one_from_child(function, *args, env=KEEP_MEMORY):
@@ -85,4 +89,4 @@ def one_from_child(function, *args, env=KEEP_MEMORY):
 if __name__ == "__main__":
     module, name, arguments = sys.argv[1:]
     for item in getattr(importlib.import_module(module), name)(*json.loads(arguments)):
-        print(_MARK + json.dumps(item), flush=True)
+        print(MARK + json.dumps(item), flush=True)

@@ -1,7 +1,9 @@
 """One matmul kernel: over many shapes, against the CPU's peak, and on AVX2 alone."""
 
+import contextlib
 import ctypes
 import functools
+import math
 import statistics
 
 import llvmlite.binding as llvm
@@ -9,8 +11,9 @@ import numpy as np
 
 import tecomp
 from benchmarks import formulas
-from benchmarks.measure import KEEP_MEMORY, ONE_THREAD, check_close, in_child, median_time, one_from_child, samples
+from benchmarks.measure import ONE_THREAD, check_close, one_from_child
 from benchmarks.report import blas_kernel, table
+from benchmarks.turns import Contestant, take_turns
 from benchmarks.workloads import matmul
 from tecomp.target import host_target, parse_target
 
@@ -19,20 +22,18 @@ HASWELL = "llvm -mcpu=haswell"
 SWEEP_SHAPES = 200
 
 
-def time_shapes(target, shapes, seconds):
-    """One kernel's times, or with no target NumPy's."""
-    multiply = tecomp.build(formulas.matmul(tecomp.te, "float32"), target=target) if target else np.matmul
-    for shape in shapes:
-        a, b = matmul(*shape).arrays()
-        # Checked against a vector, and without BLAS, whose threads would go on spinning.
-        probe, product = np.linspace(1, 2, shape[2]), multiply(a, b)
-        check_close(np.einsum("ij,j", product, probe), np.einsum("ik,k", a, np.einsum("kj,j", b, probe)))
-        yield median_time(functools.partial(multiply, a, b), seconds)
+@functools.cache
+def _multiplier(target):
+    return tecomp.build(formulas.matmul(tecomp.te, "float32"), target=target) if target else np.matmul
 
 
-def _best_times(target, shapes, seconds, rounds, env):
-    runs = [in_child(time_shapes, target, shapes, seconds, env=KEEP_MEMORY | env) for _ in range(rounds)]
-    return [min(times) for times in zip(*runs, strict=True)]
+def prepare(target, shape):
+    """One kernel serves every shape. With no target it is NumPy."""
+    a, b = matmul(*shape).arrays()
+    # Checked against a vector, and without BLAS, whose threads would go on spinning.
+    probe, product = np.linspace(1, 2, shape[2]), _multiplier(target)(a, b)
+    check_close(np.einsum("ij,j", product, probe), np.einsum("ik,k", a, np.einsum("kj,j", b, probe)))
+    return functools.partial(_multiplier(target), a, b), {"flops": 2 * math.prod(shape)}
 
 
 def sweep(options):
@@ -42,8 +43,12 @@ def sweep(options):
     uniform = rng.integers(1, 2000, (SWEEP_SHAPES // 2, 3), endpoint=True)
     logarithmic = np.rint(2000 ** rng.random((SWEEP_SHAPES // 2, 3))).astype(int)
     shapes = np.stack([logarithmic, uniform], axis=1).reshape(-1, 3).tolist()[: options.count]
-    ours, theirs = (_best_times(target, shapes, options.seconds / 10, options.rounds, {}) for target in ("llvm", None))
-    rows = [[" x ".join(map(str, s)), 1e6 * a, 1e6 * b, b / a] for s, a, b in zip(shapes, ours, theirs, strict=True)]
+    rows = []
+    with Contestant(prepare) as kernel, Contestant(prepare) as blas:
+        for shape in shapes:
+            entries = {"tecomp": (kernel, "llvm", shape), "numpy": (blas, None, shape)}
+            ours, theirs = (each["run"] for each in take_turns(entries, options.rounds, options.seconds / 5).values())
+            rows.append([" x ".join(map(str, shape)), 1e6 * ours, 1e6 * theirs, theirs / ours])
     ratios = [row[-1] for row in rows]
     return (
         f"Speed over NumPy at {len(rows)} shapes: median {statistics.median(ratios):.2f}x, worst {min(ratios):.2f}x, "
@@ -69,8 +74,8 @@ def _fma_loop(lanes, chains):
     ])  # fmt: skip
 
 
-def fma_peak(seconds):
-    """GFLOP/s of one core that does nothing but multiply and add."""
+def prepare_peak():
+    """Work for one core that does nothing but multiply and add."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target, turns = host_target(), 1_000_000
@@ -80,27 +85,34 @@ def fma_peak(seconds):
     engine.finalize_object()
     spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(engine.get_function_address("spin"))
     data = np.zeros(lanes, "float32")
-    yield 2 * lanes * chains * turns / statistics.median(samples(lambda: spin(data.ctypes.data, turns), seconds)) / 1e9
 
+    def call(engine=engine):  # the code lives as long as its engine
+        spin(data.ctypes.data, turns)
 
-def _gflops(target, options, env):
-    (time,) = _best_times(target, [LARGE], 3 * options.seconds, options.rounds, env)
-    return 2 * float(np.prod(LARGE)) / time / 1e9
+    return call, {"flops": 2 * lanes * chains * turns}
 
 
 def peak(options):
     """A large float32 matmul against the CPU's multiply-add peak, on one thread and two, and with AVX2 alone."""
-    limit = max(one_from_child(fma_peak, options.seconds) for _ in range(options.rounds))
-    one, two = (_gflops("llvm", options, {"TECOMP_NUM_THREADS": count}) for count in "12")
-    rows = [
-        ["multiply-add peak, one core", limit, None],
-        ["tecomp, one thread", one, f"{one / limit:.0%} of the peak"],
-        ["tecomp, two threads", two, f"{two / one:.2f}x one thread"],
-        ["NumPy, one thread", blas := _gflops(None, options, ONE_THREAD), f"{blas / limit:.0%} of the peak"],
-    ]
+    held = ONE_THREAD | {"OPENBLAS_CORETYPE": "Haswell"}
+    settings = {"one": (ONE_THREAD, "llvm"), "two": ({"TECOMP_NUM_THREADS": "2"}, "llvm"), "numpy": (ONE_THREAD, None)}
     if host_target().arch == "x86_64" and parse_target(HASWELL).obstacle() is None:
-        held = ONE_THREAD | {"OPENBLAS_CORETYPE": "Haswell"}
-        ours, theirs = _gflops(HASWELL, options, ONE_THREAD), _gflops(None, options, held)
-        rows.append([f"NumPy on {one_from_child(blas_kernel, env=held)}, one thread", theirs, None])
-        rows.append(["tecomp for Haswell, one thread", ours, f"{ours / theirs:.2f}x that"])
+        settings |= {"haswell": (ONE_THREAD, HASWELL), "held": (held, None)}
+    with contextlib.ExitStack() as stack:
+        entries = {"peak": (stack.enter_context(Contestant(prepare_peak)),)}
+        for name, (env, target) in settings.items():
+            entries[name] = (stack.enter_context(Contestant(prepare, env)), target, LARGE)
+        results = take_turns(entries, 2 * options.rounds, 6 * options.seconds)
+    speed = {name: figures["flops"] / figures["run"] / 1e9 for name, figures in results.items()}
+    rows = [
+        ["multiply-add peak, one core", speed["peak"], None],
+        ["tecomp, one thread", speed["one"], f"{speed['one'] / speed['peak']:.0%} of the peak"],
+        ["tecomp, two threads", speed["two"], f"{speed['two'] / speed['one']:.2f}x one thread"],
+        ["NumPy, one thread", speed["numpy"], f"{speed['numpy'] / speed['peak']:.0%} of the peak"],
+    ]
+    if "haswell" in speed:
+        rows.append([f"NumPy on {one_from_child(blas_kernel, env=held)}, one thread", speed["held"], None])
+        rows.append(
+            ["tecomp for Haswell, one thread", speed["haswell"], f"{speed['haswell'] / speed['held']:.2f}x that"]
+        )
     return table([" x ".join(map(str, LARGE)), "GFLOP/s", "Ratio"], rows)

@@ -1,17 +1,18 @@
-"""Contestants take turns at the same workloads, round after round. A figure is the best of the rounds' medians."""
+"""tecomp against its peers, on the same workloads."""
 
+import contextlib
 import dataclasses
 import importlib
 import statistics
-import sys
 import time
 
 import numpy as np
 
 from benchmarks import contestants
 from benchmarks.contestants import with_numpy
-from benchmarks.measure import check_close, in_child, median_time, timed
+from benchmarks.measure import check_close, timed
 from benchmarks.report import table
+from benchmarks.turns import Contestant, take_turns
 from benchmarks.workloads import RACE, WIDER, chosen
 
 BLAS_SLEEPS_AFTER = 0.15  # seconds for which the reference's threads go on spinning
@@ -25,41 +26,30 @@ def reference(work, arrays):
     return wide.astype(work.dtype)
 
 
-def _measure(contestant, work, seconds):
+def prepare(name, work_name):
+    contestant, work = contestants.load(name), (RACE | WIDER)[work_name]
     arrays = work.arrays()
     expected = reference(work, arrays)
     output = np.zeros(expected.shape, expected.dtype)
     time.sleep(BLAS_SLEEPS_AFTER)
     preparing, call = timed(lambda: contestant.prepare(work, arrays, output))
     if call is None:
-        return {}
+        return None, {}
     first, result = timed(call)
     check_close(result, expected)
-    run = median_time(call, seconds)
-    return {"run": run, "build": preparing + first - run}
-
-
-def take_turn(name, works, seconds):
-    contestant = contestants.load(name)
-    for work in works:
-        try:
-            yield work, _measure(contestant, (RACE | WIDER)[work], seconds)
-        except Exception as error:
-            yield work, {"error": f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"}
+    return call, {"first": preparing + first}
 
 
 def compete(names, works, options):
     """For each workload, the figures of each contestant that gave a right result."""
-    results = {work: {} for work in works}
-    for _ in range(options.rounds):
-        for name in names:
-            for work, figures in in_child(take_turn, name, works, options.seconds):
-                if "error" in figures:
-                    print(f"{name} failed at {work}: {figures['error']}", file=sys.stderr)
-                elif figures:
-                    best = results[work].get(name, figures)
-                    results[work][name] = {key: min(best[key], figures[key]) for key in figures}
-    return results
+    with contextlib.ExitStack() as stack:
+        field = {name: stack.enter_context(Contestant(prepare)) for name in names}
+        return {
+            work: take_turns(
+                {name: (each, name, work) for name, each in field.items()}, options.rounds, options.seconds
+            )
+            for work in works
+        }
 
 
 def speedups(results, ours):
@@ -92,7 +82,9 @@ def _contest(title, ours, peers, works, options):
     for work, row in results.items():
         peer, ratio = ratios.get(work, (None, None))
         rows.append([work, *(1e3 * row[name]["run"] if name in row else None for name in names), peer, ratio])
-    builds = [[1e3 * row[name]["build"] for row in results.values() if name in row] for name in names]
+    builds = [
+        [1e3 * (row[name]["first"] - row[name]["run"]) for row in results.values() if name in row] for name in names
+    ]
     build_rows = [
         [label, statistics.median(times), max(times)]
         for label, times in zip(labels, builds, strict=True)
