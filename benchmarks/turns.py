@@ -18,7 +18,7 @@ class Contestant:
     """`prepare(*args)` runs in the child. It gives a call to time, or None, and a dict of figures of its own."""
 
     def __init__(self, prepare, env=None):
-        command = [sys.executable, "-m", __name__, prepare.__module__, prepare.__name__]
+        command = [sys.executable, "-W", "ignore", "-m", __name__, prepare.__module__, prepare.__name__]
         environment, pipe = child_environment(KEEP_MEMORY | (env or {})), subprocess.PIPE
         self._process = subprocess.Popen(command, cwd=ROOT, env=environment, text=True, stdin=pipe, stdout=pipe)
 
