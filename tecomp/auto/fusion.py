@@ -20,6 +20,7 @@ _SHORT_ROW = 128  # elements; shorter rows go several at a time
 _SHORT_ROWS = 32
 _FEW_ROWS = 7  # too few to share among threads, if they are long
 _LONG_ROW = 1 << 16
+_PADDING_COST = 8  # instructions
 _HALO_ROW = 1024  # elements; a block has too few longer rows to repeat any
 _HALO_VOLUME = 1 << 22  # elements; a smaller map is faster whole
 
@@ -64,10 +65,10 @@ def fuse_halos(works: Mapping[Stage, Work], sites: Mapping[Stage, Sequence[Site]
                 work.threads = False
 
 
-def _follows(index: Expr, axis: Var, stage: Stage) -> bool:
-    """Whether each step of the axis needs one slice of the stage. A map may make the same slice for several."""
+def _follows(index: Expr, axis: Var, may_repeat: bool) -> bool:
+    """Whether each step of the axis reads one slice, which is its own unless the stage `may_repeat`."""
     match index:
-        case Call("floordiv", (numerator, divisor)) if stage.reduction is None:
+        case Call("floordiv", (numerator, divisor)) if may_repeat:
             return numerator is axis and divisor.pure
     return index is axis
 
@@ -77,18 +78,23 @@ class _Group:
         self.works, self.root = works, root
         work = works[root]
         self.contractions = {root} if find_contraction(work) else set()
+        self.repeated: set[Stage] = set()  # whatever they read stays outside, to be computed once
         # For each member, its axes that match the root's outer ones. A map keeps one axis for its vectors.
         self.shared = {root: work.axes if root.reduction and not self.contractions else work.axes[:-1]}
 
     def admit(self, stage: Stage, sites: Sequence[Site]) -> bool:
         if stage.stepped or not isinstance(stage.op, Compute) or not all(site.host in self.shared for site in sites):
             return False
+        if any(site.host in self.repeated for site in sites):
+            return False
+        # Beside the windows that read it, making a cheap slice again costs nothing.
+        may_repeat = not stage.reduction and self.works[stage].cost <= _PADDING_COST and all(x.slides for x in sites)
         matched: list[Var] = []
         for level in range(len(self.shared[self.root])):
             axes = [
                 axis
                 for at, axis in enumerate(stage.axes)
-                if all(_follows(site.indices[at], self.shared[site.host][level], stage) for site in sites)
+                if all(_follows(site.indices[at], self.shared[site.host][level], may_repeat) for site in sites)
             ]
             if len(axes) != 1 or axes[0] not in self.works[stage].axes:
                 break
@@ -101,6 +107,8 @@ class _Group:
             self.contractions.add(stage)
         self.shared[self.root] = self.shared[self.root][: len(matched)]
         self.shared[stage] = matched
+        if any(site.indices[stage.axes.index(axis)].args for site in sites for axis in matched):
+            self.repeated.add(stage)
         return True
 
     def _row_length(self) -> Expr:

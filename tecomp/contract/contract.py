@@ -81,10 +81,8 @@ class Contract:
 
 def _lengths(arrays: Sequence[Tensor]) -> set[Var]:
     """The variables that some array's length keeps far from overflow."""
-    sizes = [Poly.of(size).varying.terms for tensor in arrays for size in tensor.shape]
-    return {
-        term[0] for terms in sizes if len(terms) == 1 for term in terms if len(term) == 1 and isinstance(term[0], Var)
-    }
+    sizes = [Poly.of(size) for tensor in arrays for size in tensor.shape]
+    return {var for size in sizes if len(size.free) == 1 for var in size.free if size.linear_in(var)}
 
 
 def _uniquely_named(variables: Sequence[Var]) -> dict[str, Var]:

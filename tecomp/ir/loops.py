@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from tecomp.ir import make
-from tecomp.ir.expr import TRUE, ZERO, Expr, Var
+from tecomp.ir.expr import FALSE, TRUE, ZERO, Expr, Var
 from tecomp.ir.graph import Callback
 
 LoopKind = Literal["serial", "parallel", "unrolled", "vectorized"]
@@ -228,4 +228,4 @@ def all_expressions(block: Block) -> list[Expr]:
 
 
 def guarded(condition: Expr, block: Block) -> Block:
-    return block if condition is TRUE else (If(condition, block),)
+    return block if condition is TRUE else () if condition is FALSE else (If(condition, block),)

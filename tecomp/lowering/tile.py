@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from tecomp.ir import dtypes, make
@@ -127,15 +126,17 @@ class Tile:
         spill, more = accumulators(nest, self.data, self.reducer)
         contiguous = self._is_contiguous(sink.cells)
         direct = self._fills(self.data) if sink.short and contiguous else FALSE
-        # Where packing pays, later blocks are long, and the way through memory costs them nothing.
-        later = not self.panels
-        direct = direct if later or direct is FALSE else make.all_of([sink.first, direct])
+        if self.panels and direct is not FALSE:  # later blocks are long, and can afford the way through memory
+            direct = make.all_of([sink.first, direct])
 
         def version(loops: Sequence[Loop], count: int | None = None, edge: bool = False) -> Block:
             spilling = nest.wrap(self._counted(nest.whole(self.data), count), (*folding, *spill.store(totals)))
             if not edge and direct is not FALSE:
                 leaving = nest.wrap(nest.whole(self.data), (*folding, *sink.store(totals)))
-                spilling = (If(direct, _unswitched(leaving, sink.first, later), spilling),)
+                fresh = _knowing(leaving, sink.first, TRUE)
+                if not self.panels and sink.first is not TRUE:
+                    fresh = (If(sink.first, fresh, _knowing(leaving, sink.first, FALSE)),)
+                spilling = (If(direct, fresh, spilling),)
             return (*self._accumulate(cells, self._counted(loops, count), count, edge), *spilling)
 
         row = [loop for loop in self.loops if loop.leaf in (nest.vectors, nest.lane) and loop.leaf in self.data]
@@ -259,8 +260,5 @@ class Tile:
         return (*allocations, *begin, *adding), Call("isnan", value)
 
 
-def _unswitched(block: Block, condition: Expr, may_fail: bool) -> Block:
-    if condition is TRUE:
-        return block
-    then, otherwise = [map_expressions(block, partial(replace, mapping={condition: truth})) for truth in (TRUE, FALSE)]
-    return (If(condition, then, otherwise),) if may_fail else then
+def _knowing(block: Block, condition: Expr, truth: Expr) -> Block:
+    return block if condition is truth else map_expressions(block, lambda value: replace(value, {condition: truth}))

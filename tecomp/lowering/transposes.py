@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tecomp.arith.polynomial import Poly
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import FALSE, ZERO, Const, Expr, Load, Var
+from tecomp.ir.expr import ZERO, Const, Expr, Load, Var
 from tecomp.ir.loops import (
     Allocate,
     Block,
@@ -88,11 +88,7 @@ def _hints(crossing: list[Load], loop: For, vector: For, first: Expr) -> Block:
             hints.append(Prefetch(access.buffer, substitute_all(access.args, ahead)))
     source = crossing[0].buffer
     large = make.lt(_CACHED_BYTES // dtypes.itemsize(source.dtype), make.product(source.shape))
-    return (
-        guarded(large, (For(at, Const(vector.bound), tuple(hints), "unrolled", vector.bound),))
-        if large is not FALSE
-        else ()
-    )
+    return guarded(large, (For(at, Const(vector.bound), tuple(hints), "unrolled", vector.bound),))
 
 
 def _is_plain(access: Load, vector: For) -> bool:

@@ -60,3 +60,14 @@ def test_a_large_convolution_holds_only_some_padded_rows():
 @pytest.mark.parametrize("images", [(2, 5, 9, 21), (1, 16, 70, 3)])
 def test_depthwise_convolution(images, multiplier):
     convolves_rightly(images, (images[1] * multiplier, 1, 3, 3), groups=images[1])
+
+
+def test_only_cheap_padding_is_made_again_for_each_filter_of_a_group():
+    X, W = te.placeholder((m, 8, p, q)), te.placeholder((n, 1, 3, 3))
+
+    def story(images):
+        return tecomp.build([X, W, ops.nn.conv2d(images, W, padding=1, groups=8)]).explain()
+
+    assert "pad: fused into conv2d at i0.i1" in story(X)
+    assert "sum: fused into conv2d at i0.i1" not in story(X - X.sum(-1, keepdims=True))
+    assert "fused into conv2d at i0.i1" not in story(ops.exp(X))
