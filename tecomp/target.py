@@ -66,6 +66,11 @@ class Target:
         return "avx" in self.enabled
 
     @property
+    def nan_extremes(self) -> bool:
+        """Whether a float `min` or `max` that passes on NaN is one instruction."""
+        return self.arch == "aarch64"
+
+    @property
     def rounding(self) -> bool:
         """Whether floor, ceil, trunc and round-to-even are instructions."""
         return self.arch == "aarch64" or "sse4.1" in self.enabled

@@ -1,4 +1,4 @@
-"""Comparisons of int64 values that may be huge: data, and the scalar parameters that size no array.
+"""Comparisons of int64 values that may be huge: data, parameters that size no array, and axes that start there.
 
 Their operands wrap, and so may the difference of two that do not. Sealed, such a comparison shows no arithmetic to the
 passes that would decide it or move its terms, and is evaluated as it was written.
@@ -14,6 +14,7 @@ from tecomp.ir import dtypes, make
 from tecomp.ir.expr import Call, Cast, Const, Expr, Reduce, Reinterpret, Var
 from tecomp.ir.traverse import reads, rewrite_all, walk
 
+_HUGE = 2**48
 _SMALL_BITS = 30  # times any constant that does not look like a hash's, this leaves room for sums
 
 
@@ -24,6 +25,8 @@ def opaque(value: Expr) -> Expr:
 
 def _huge_parts(roots: Sequence[Expr], unbounded: Set[Var]) -> list[Expr]:
     def is_huge(node: Expr) -> bool:
+        if isinstance(node, Const):
+            return bool(abs(node.value) >= _HUGE)
         if isinstance(node, Cast) and node.pure:
             return dtypes.kind(node.args[0].dtype) in "fc" or node.args[0].dtype == "uint64"
         return not node.pure or isinstance(node, Reinterpret) or node in unbounded
@@ -35,10 +38,13 @@ def _huge_parts(roots: Sequence[Expr], unbounded: Set[Var]) -> list[Expr]:
 def seal(bodies: Sequence[Expr], axes: Sequence[Var], unbounded: Set[Var]) -> tuple[Expr, ...]:
     """A comparison of parameters alone stays open in a subscript, where the contract rules out overflow."""
     nodes = walk(*bodies)
+    spans = [span for node in reversed(nodes) if isinstance(node, Reduce) for span in node.ranges]
+    for var, start, _ in spans:  # the outer ones come first
+        unbounded = {var, *unbounded} if _huge_parts([start], unbounded) else unbounded
     risky = {x for x in nodes if compares_integers(x) and unsealed(x) is x and _huge_parts(x.args, unbounded)}
     if not risky:
         return tuple(bodies)
-    loops = {*axes, *[span.var for node in nodes if isinstance(node, Reduce) for span in node.ranges]}
+    loops = {*axes, *[span.var for span in spans]}
     subscripts = [index for read in reads(*bodies) for index in read.args]
     risky -= {node for node in walk(*subscripts) if node.pure and node.free.isdisjoint(loops)}
     return rewrite_all(bodies, lambda old, new: new.with_args(list(map(opaque, new.args))) if old in risky else new)

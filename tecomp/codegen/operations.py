@@ -108,7 +108,7 @@ def _each_lane(builder: Builder, name: str, operands: Sequence[Value]) -> Value:
 
 
 def _extreme(builder: Builder, op: str, a: Value, b: Value) -> Value:
-    if builder.target.arch == "aarch64":
+    if builder.target.nan_extremes:
         return builder.intrinsic(f"{op}imum", a, b)
     if a.is_constant:
         a, b = b, a

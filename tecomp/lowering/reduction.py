@@ -58,7 +58,7 @@ class _Levels:
         # One operand may hold another, which then needs no panel of its own.
         outermost = walk(*self.reduction.sources, enter=lambda node: node not in places)
         places = {operand: at for operand, at in places.items() if operand in outermost}
-        watch = watch_for_nan(self.reduction, places)
+        watch = None if self.nest.target.nan_extremes else watch_for_nan(self.reduction, places)
         return [make_panel(self.nest, operand, self._leaf(at), watch) for operand, at in places.items()]
 
     def build(self) -> Block:

@@ -27,8 +27,11 @@ def balanced(source: Expr) -> Expr:
 
 
 def unchecked_step(reducer: Reducer, totals: Sequence[Expr], sources: Sequence[Expr]) -> tuple[Expr, ...]:
-    """A step of a float `min` or `max` in one instruction, which would lose a NaN."""
-    return (Call("lesser" if reducer.kind == "min" else "greater", totals[0], sources[0]),)
+    """A step of a float `min` or `max` in one instruction, which would lose a NaN.
+
+    Of two zeros it keeps the total, as `step` does on x86: which of them runs depends on how threads cut the panels.
+    """
+    return (Call("lesser" if reducer.kind == "min" else "greater", sources[0], totals[0]),)
 
 
 def watch_for_nan(reduction: Reduce, operands: Collection[Expr]) -> Callable[[Expr], Expr] | None:

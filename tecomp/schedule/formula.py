@@ -88,6 +88,17 @@ def stage_facts(facts: Facts, stage: Stage) -> Facts:
     return facts
 
 
+def _rounded(element: Expr) -> Expr:
+    """No product that it may turn out to be, once its conditions are decided, fuses with a reader's sum."""
+    done: dict[Expr, Expr] = {}
+    for node in walk(element, enter=lambda node: isinstance(node, Select)):
+        if isinstance(node, Select):
+            done[node] = node.with_args([node.args[0], *[done[arm] for arm in node.args[1:]]])
+        else:
+            done[node] = Call("rounded", node) if isinstance(node, Call) and node.op == "mul" else node
+    return done[element]
+
+
 def _with_checks(value: Expr, indices: Sequence[Expr], axes: Sequence[Var], body: Expr) -> Expr:
     """An inlined element still fails at a bad index from data, even if its formula has no use for the index."""
     if all(index.pure for index in indices):
@@ -119,8 +130,8 @@ class Inliner:
         if node not in self._elements:
             body = fuse_multiplies(stage.bodies)[stage.outputs.index(node.tensor)]
             value = self.expand([substitute(body, dict(zip(stage.axes, node.args, strict=True)))])[0]
-            if isinstance(value, Call) and value.op == "mul" and dtypes.kind(value.dtype) in "fc":
-                value = Call("rounded", value)
+            if dtypes.kind(value.dtype) in "fc":
+                value = _rounded(value)
             elif isinstance(value, Call) and value.dtype == dtypes.INDEX:
                 value = opaque(value)  # it may wrap
             self._elements[node] = _with_checks(value, node.args, stage.axes, body)

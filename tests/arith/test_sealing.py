@@ -62,3 +62,23 @@ def test_a_huge_limit_still_guards_a_read(source):
         return te.compute((100,), lambda i: te.if_then_else(i < v, X[i], -1))
 
     np.testing.assert_array_equal(kernel_of(source, formula)(np.arange(0), LEAST), np.full(100, -1))
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_reduce_axis_may_start_at_a_huge_value(source):
+    def formula(X, v):
+        r = te.reduce_axis((v, te.min(v + 40, X.shape[0])))
+        return te.compute((), lambda: te.sum(te.if_then_else(r >= 1, X[r - 1], 100), axis=r))
+
+    kernel = kernel_of(source, formula)
+    assert [kernel(np.arange(1, 51), start) for start in (LEAST, -2, 30)] == [4000, 300 + 703, 790]
+
+
+@pytest.mark.parametrize("constant", [LEAST, GREATEST, GREATEST - 20])
+@pytest.mark.parametrize("condition", ["below", "above", "sum", "difference"])
+def test_a_huge_constant_wraps(condition, constant):
+    X = te.placeholder((te.var("n"),), "int64")
+    Y = te.compute(X.shape, lambda i: te.if_then_else(CONDITIONS[condition](constant, i), X[i], -1))
+    x = np.arange(100)
+    expected = np.where(CONDITIONS[condition](np.full(100, constant), x), x, -1)
+    np.testing.assert_array_equal(tecomp.build([X, Y])(x), expected)
