@@ -1,7 +1,60 @@
 """The scalar functions that later versions of TVM moved from `te` to `tir`."""
 
-from tecomp.lang.te import all, any, const, if_then_else
+from tecomp.lang.te import (
+    abs,
+    acos,
+    all,
+    any,
+    asin,
+    atan,
+    atan2,
+    ceil,
+    ceildiv,
+    comm_reducer,
+    const,
+    cos,
+    cosh,
+    div,
+    erf,
+    exp,
+    floor,
+    floordiv,
+    floormod,
+    fmod,
+    if_then_else,
+    indexdiv,
+    indexmod,
+    isfinite,
+    isinf,
+    isnan,
+    log,
+    log1p,
+    log2,
+    log10,
+    max,
+    max_value,
+    min,
+    min_value,
+    power,
+    round,
+    rsqrt,
+    sigmoid,
+    sin,
+    sinh,
+    sqrt,
+    sum,
+    tan,
+    tanh,
+    trunc,
+    truncdiv,
+    truncmod,
+)
 
 Select = if_then_else
 
-__all__ = ["Select", "all", "any", "const", "if_then_else"]
+__all__ = [
+    "Select", "abs", "acos", "all", "any", "asin", "atan", "atan2", "ceil", "ceildiv", "comm_reducer", "const", "cos",
+    "cosh", "div", "erf", "exp", "floor", "floordiv", "floormod", "fmod", "if_then_else", "indexdiv", "indexmod",
+    "isfinite", "isinf", "isnan", "log", "log1p", "log2", "log10", "max", "max_value", "min", "min_value", "power",
+    "round", "rsqrt", "sigmoid", "sin", "sinh", "sqrt", "sum", "tan", "tanh", "trunc", "truncdiv", "truncmod",
+]  # fmt: skip

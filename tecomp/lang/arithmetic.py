@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+from tecomp.arith.polynomial import Poly
 from tecomp.errors import DefinitionError
 from tecomp.ir import dtypes, make
 from tecomp.ir import expr as ir
@@ -133,6 +134,11 @@ def _rounds(literal: Value, dtype: str) -> bool:
     return isinstance(node, ir.Const) and node.value != literal.literal
 
 
+def _is_negation(node: ir.Expr) -> bool:
+    """Whether an integer formula has only negative terms, as the exponent in `10 ** -n` has."""
+    return node.dtype == dtypes.INDEX and max(Poly.of(node).terms.values(), default=0) < 0
+
+
 def _power(base: Value, exponent: Value) -> Value:
     weak = _all_weak(base, exponent)
     number = exponent.node.value if isinstance(exponent.node, ir.Const) else None
@@ -141,6 +147,8 @@ def _power(base: Value, exponent: Value) -> Value:
         if not weak:
             raise DefinitionError(f"{dtype} values have no negative powers; cast to a float dtype with astype")
         dtype = "float64"
+    elif weak and _is_negation(exponent.node):
+        dtype = promote(dtype, "float64")
     x, y = operand(base, dtype), operand(exponent, dtype)
     most = _MULTIPLIED_INTEGER_POWERS if dtypes.is_integer(dtype) else _MULTIPLIED_FLOAT_POWERS
     number = y.value if isinstance(y, ir.Const) else None
@@ -183,12 +191,25 @@ def _ceildiv(a: Value, b: Value) -> Value:
     return primitive("add", primitive("floordiv", a, b), inexact)
 
 
+def _saturated(x: Value, dtype: str) -> Value:
+    """The weak integer `x`, or the end of `dtype`'s range that it is past."""
+    node, own = x.node, dtypes.integer_range(x.dtype)
+    for op, limit, own_limit in zip(("max", "min"), dtypes.integer_range(dtype), own, strict=True):
+        if make.INTEGER_OPS[op](limit, own_limit) != own_limit:
+            node = _call(op, node, ir.Const(limit, x.dtype))
+    return Value(node, weak=True)
+
+
 def _clip(x: Value, **bounds: Value) -> Value:
-    """`bounds` are by the primitive that applies each. A literal beyond an integer's range is no bound, as in NumPy."""
+    """`bounds` are by the primitive that applies each. A weak one past an integer's range is no bound, as in NumPy."""
     if dtypes.is_integer(x.dtype) and not x.weak:
         for op, limit in zip(("max", "min"), dtypes.integer_range(x.dtype), strict=True):
-            if op in bounds and (literal := bounds[op].literal) is not None:
+            if op not in bounds or not bounds[op].weak or not dtypes.is_integer(bounds[op].dtype):
+                continue
+            if (literal := bounds[op].literal) is not None:
                 bounds[op] = number_value(make.INTEGER_OPS[op](literal, limit))
+            else:
+                bounds[op] = _saturated(bounds[op], x.dtype)
     dtype = common_dtype(x, *bounds.values())
     node = operand(x, dtype)
     for op, bound in bounds.items():
@@ -204,6 +225,12 @@ def _select(condition: Value, then: Value, otherwise: Value) -> Value:
 
 def _logical(op: str, *values: Value) -> Value:
     return Value(_call(op, *map(truth, values)), _all_weak(*values))
+
+
+def whole_number(op: str, x: Value) -> Value:
+    """`math.floor` and its kin, which make an integer of a Python float."""
+    rounded = OPERATIONS[op](x)
+    return Value(cast(rounded.node, dtypes.INDEX), weak=True) if x.weak and dtypes.is_float(x.dtype) else rounded
 
 
 def astype(dtype: str, x: Value) -> Value:

@@ -7,7 +7,7 @@ import functools
 import reprlib
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, NamedTuple, NoReturn, TypeVar
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar
 
 import numpy as np
 
@@ -36,6 +36,14 @@ def _unary(op: str) -> Callable[[Any], Any]:
     return public(lambda self: dispatch(op, self))
 
 
+def _to_whole_number(op: str, x: Any) -> Any:
+    return apply(functools.partial(arithmetic.whole_number, op), x) if isinstance(x, Expr) else dispatch(op, x)
+
+
+def _rounding(op: str) -> Callable[[Any], Any]:
+    return public(lambda self: _to_whole_number(op, self))
+
+
 class View:
     """What the user holds of a node. Completion does not offer the attributes that only other packages need."""
 
@@ -43,6 +51,13 @@ class View:
 
     def __dir__(self) -> Iterable[str]:
         return [name for name in super().__dir__() if name not in ("node", "weak")]
+
+    def __copy__(self) -> Self:
+        """It never changes, and a copy of an input or a variable would be another one."""
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
 
 
 class Symbolic(View):
@@ -64,7 +79,7 @@ class Symbolic(View):
     __xor__, __rxor__ = _operator("xor"), _operator("xor", True)
     __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
     __neg__, __pos__, __abs__, __invert__ = _unary("neg"), _unary("pos"), _unary("abs"), _unary("not")
-    __floor__, __ceil__, __trunc__ = _unary("floor"), _unary("ceil"), _unary("trunc")
+    __floor__, __ceil__, __trunc__ = _rounding("floor"), _rounding("ceil"), _rounding("trunc")
 
     @public
     def __eq__(self, other: object) -> Any:
@@ -78,7 +93,7 @@ class Symbolic(View):
     def __round__(self, digits: int | None = None) -> Any:
         if digits:
             raise DefinitionError("round takes no digits on a symbolic value; write te.round(x * 100) / 100")
-        return dispatch("round", self)
+        return _to_whole_number("round", self) if digits is None else dispatch("round", self)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other

@@ -40,8 +40,9 @@ def _known_at_the_call(node: ir.Expr, role: str) -> ir.Expr:
 
 
 def as_shape(shape: Any, name: str) -> graph.Shape:
-    """A tuple or list of sizes, or one size alone."""
+    """A tuple or list of sizes, or one size alone. Classic programs write `(N / 32, K)`, so a whole float is one."""
     sizes = shape if isinstance(shape, tuple | list) else (shape,)
+    sizes = [int(size) if isinstance(size, float) and size.is_integer() else size for size in sizes]
     if len(sizes) > limits.MAX_RANK:
         raise DefinitionError(f"{name} has rank {len(sizes)}, but the limit is {limits.MAX_RANK}")
     role = f"a size of {name}"

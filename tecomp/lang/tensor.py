@@ -219,6 +219,11 @@ class Operation(View):
         return [wrap_axis(ReduceAxis, span) for span in reduction.ranges] if reduction else []
 
     @property
+    def body(self) -> list[Expr]:
+        """The formula of each output, if `te.compute` made it."""
+        return [Expr(Value(body)) for body in self.node.bodies] if isinstance(self.node, graph.Compute) else []
+
+    @property
     def input_tensors(self) -> list[Tensor]:
         return list(map(wrap, self.node.arguments if isinstance(self.node, graph.OpCall) else self.node.inputs))
 

@@ -50,7 +50,7 @@ def _call_as(spelling: str, function: Callable[..., Any], args: Any, options: di
     try:
         _signature(function).bind(*args, **options)
     except TypeError as error:
-        raise DefinitionError(f"{spelling} on tensors {error}") from None
+        raise DefinitionError(f"{spelling} on tensors: {error}") from None
     return function(*args, **options)
 
 

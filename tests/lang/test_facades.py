@@ -33,6 +33,11 @@ ONLY_OPS = """
     mean ones ones_like outer pad ravel real remainder roll std swapaxes take_along_axis tril triu true_divide var zeros
     zeros_like
 """
+TIR = """
+    Select abs acos all any asin atan atan2 ceil ceildiv comm_reducer const cos cosh div erf exp floor floordiv floormod
+    fmod if_then_else indexdiv indexmod isfinite isinf isnan log log1p log2 log10 max max_value min min_value power
+    round rsqrt sigmoid sin sinh sqrt sum tan tanh trunc truncdiv truncmod
+"""
 MODULES = {
     tecomp: TOP,
     te: LANGUAGE,
@@ -41,7 +46,7 @@ MODULES = {
     ops.nn: "attention avg_pool2d conv2d cross_entropy gelu layer_norm log_softmax max_pool2d relu softmax",
     topi: OPS_AND_TOPI + "bitwise_not cast floor_mod full_like identity",
     topi.nn: "conv2d conv2d_nchw dense log_softmax pad relu softmax",
-    tecomp.tir: "Select all any const if_then_else",
+    tecomp.tir: TIR,
     tecomp.nd: "NDArray array empty",
 }
 TENSOR = """
@@ -61,7 +66,7 @@ def test_completion_offers_exactly_the_public_attributes():
     for view, names in [
         (A, TENSOR),
         (A == A, TENSOR),
-        (A.op, "axis input_tensors name num_outputs output reduce_axis tag"),
+        (A.op, "axis body input_tensors name num_outputs output reduce_axis tag"),
         (A(0), SCALAR),
         (te.var("n"), SCALAR),
         (A.op.axis[0], f"{SCALAR} dom"),
