@@ -17,7 +17,7 @@ from tecomp.schedule.formula import cotangent_product
 from tecomp.schedule.stage import Place
 
 _DEPTH = 512  # steps of the reduction between two visits to a tile's totals
-_PANEL_SHARE = 0.375  # of the second cache; rows and totals pass through the rest
+_PANEL_SHARE = 0.5  # of the second cache; rows and totals pass through the rest
 _WINDOW_DEPTH = 576  # for a convolution, whose totals are scattered
 _WINDOW_STEPS = 128  # of the inner reduce axes that are never cut
 _STREAMED_COLUMNS = 2048  # in a task; the prefetcher needs long runs
@@ -25,7 +25,8 @@ _UNROLLED_STEPS = 7  # of a window's row; each adds a whole tile of code
 _MOST_ROWS = 4096  # in a task; a buffer of partial totals is this long
 _LEAST_ROWS = 32  # in a task, which packs its panels anew
 _FEW_ROWS = 12  # up to here, packing costs more than it saves
-_STREAMED_DEPTH = 32  # rows of an unpacked operand that are read side by side
+_SHALLOW_DEPTH = 32  # rows of an unpacked operand that are read side by side; so few leave room for wide panels
+_LONG_DOT = 64  # steps that are worth a sum across lanes for each of several columns
 _SMALL_OUTPUT = 128 * 128  # elements that are too few to share among threads
 _CHUNK = 1024  # steps of such a contraction in one task
 
@@ -72,10 +73,12 @@ def _around(work: Work, axis: Var) -> Contraction | None:
 def streamed_read(work: Work, found: Contraction) -> Access | None:
     """The read to stream past the other, if one side is so thin that the contraction is a few dot products."""
     sizes = work.sizes
-    for thin, wide, limit in ((found.rows, found.column_reads, 8), (found.columns, found.row_reads, 2)):
-        along = any(wide[0].is_contiguous(axis) for axis in work.reducing)
-        if sizes.at_most(work.volume(thin), limit if along else 1):
-            return wide[0]
+    for thin, (wide, *_) in ((found.rows, found.column_reads), (found.columns, found.row_reads)):
+        count, along = work.volume(thin), any(wide.is_contiguous(axis) for axis in work.reducing)
+        if along and thin is found.columns and sizes.few_and_long(count, 4, work.volume(work.reducing), _LONG_DOT):
+            return wide
+        if sizes.at_most(count, 1 if not along else 8 if thin is found.rows else 2):
+            return wide
     return None
 
 
@@ -118,12 +121,15 @@ def schedule_contraction(work: Work, found: Contraction) -> None:
         tile_rows, tile_columns = _tile(work, found, 1, 8)
         streams = False
     elif few_rows:
-        tile_rows, tile_columns = _tile(work, found, 3 if target.registers < 32 else 4, 4)
+        vectors = 2 if sizes.at_most(width, 2 * work.lanes) else 3 if target.registers < 32 else 4
+        tile_rows, tile_columns = _tile(work, found, vectors, 4)
     else:
         tile_rows, tile_columns = _tile(work, found, target.registers // 8, 6)
-    blocks, inside, depth = _reduction_blocks(work, _STREAMED_DEPTH if streams else _DEPTH)
+    shallow = streams or sizes.at_most(work.volume(work.reducing), _SHALLOW_DEPTH)
+    most = _SHALLOW_DEPTH if shallow else _DEPTH
+    blocks, inside, depth = _reduction_blocks(work, most)
     itemsize = target.vector_bytes // work.lanes
-    panel = max(int(target.l2_bytes * _PANEL_SHARE) // (itemsize * max(depth, _DEPTH)), tile_columns)
+    panel = max(int(target.l2_bytes * _PANEL_SHARE) // (itemsize * max(depth, most)), tile_columns)
     batch, rows, columns = work.leaves(found.batch), work.merge(found.rows), work.merge(found.columns)
     if not work.is_threaded:
         column_blocks, columns = stage.block(columns, panel, tile_columns)

@@ -13,12 +13,12 @@ from tecomp.schedule.stage import Stage
 
 # A float32 accumulator takes about this many terms before its error nears 1e-5, and so does a total of such blocks.
 BLOCK_TERMS = 128
+SHARING_ROWS = 4  # outputs that use one load of a shared operand
 _SHORT = 8  # a reduce axis this short is not worth a sum across lanes
 _WINDOW = 64  # steps of a reduction that needs no blocks
 _UNROLLED_COST = 108  # instructions for all the terms of one vector, if they are to be written out
 _STREAMS = 8  # rows that are read side by side; more would defeat the prefetcher
 _STRIP_BYTES = 8192  # of partial totals, which stay in the first cache
-_SHARING_ROWS = 4  # outputs that use one load of a shared operand
 _CHUNK = 16384  # elements of a long reduction in one task
 _POSITION_BLOCK = 1 << 20  # steps within which positions are counted in 32 bits
 _FEW_OUTPUTS = 16
@@ -96,14 +96,19 @@ def _accumulators(work: Work) -> int:
     return 2 if len(work.formula.reduction.sources) > 1 + _seeks_position(work) or work.cost > 24 else 4
 
 
+def shares_loads(work: Work) -> bool:
+    """Whether several outputs can take their terms side by side, in registers."""
+    return _accumulators(work) > 2 and not work.range_variables
+
+
 def _along(work: Work, read: Access, order: Sequence[Var], run: Sequence[Var]) -> None:
     """Lanes take neighbouring terms of one output."""
     stage, vectors, tasks, tile = work.stage, _accumulators(work), work.leaves(order), []
     shared = [other for other in work.reads if other.uses(run)]
     sharing = [axis for axis in order if read.uses([axis]) and not all(other.uses([axis]) for other in shared)]
-    if sharing and vectors > 2 and not work.range_variables:
+    if sharing and shares_loads(work):
         at = order.index(sharing[-1])
-        tasks[at], rows = stage.split(tasks[at], _SHARING_ROWS)
+        tasks[at], rows = stage.split(tasks[at], SHARING_ROWS)
         stage.unroll(rows)
         tile, vectors = [rows], 2
     outer = work.leaves([axis for axis in work.reducing if axis not in run])

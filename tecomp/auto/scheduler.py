@@ -9,6 +9,7 @@ from tecomp.auto.fusion import fuse_halos, fuse_rows
 from tecomp.auto.inlining import inline
 from tecomp.auto.maps import schedule_map, schedule_scatter
 from tecomp.auto.sizes import Decide, Sizes
+from tecomp.auto.thin import schedule_thin
 from tecomp.auto.work import Context, Work
 from tecomp.ir import make
 from tecomp.ir.expr import Const, Reduce, Var
@@ -81,6 +82,8 @@ def _schedule(work: Work, inliner: Inliner, may_factor: bool) -> None:
     ):
         for stage in (reductions.factor_out(work, steps), work.stage):
             _schedule(Work(work.context, stage, inliner.formula(stage)), inliner, may_factor=False)
+    elif read and found:
+        schedule_thin(work, found, read)
     elif read:
         reductions.schedule_reduction(work, read)
     elif found:

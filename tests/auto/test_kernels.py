@@ -103,6 +103,22 @@ def test_matmul(dtype, transposed, target):
         check(kernel, [a.T if step_a < 0 else a, b.T if step_b < 0 else b], expected)
 
 
+@pytest.mark.parametrize(
+    ("reducer", "term", "target"),
+    list(zip(["sum", "min", "argmin"], [np.multiply, np.add, np.subtract], itertools.cycle(WIDTHS[::-1]))),
+)
+def test_a_few_columns_are_packed_for_dot_products(reducer, term, target):
+    A, B, r = te.placeholder((2, m, k), name="A"), te.placeholder((2, k, n), name="B"), te.reduce_axis((0, k))
+    C = te.compute((2, m, n), lambda t, i, j: getattr(te, reducer)(term(A[t, i, r], B[t, r, j]), axis=r))
+    kernel = tecomp.build([A, B, C], target=target)
+    for rows, depth, columns in itertools.product([9, 530], [64, 101, 4200], [1, 3, 4]):
+        a, b = data("float32", (2, rows, depth), (2, depth, columns))
+        a[0, -1, -1] = np.nan
+        expected = getattr(np, reducer)(term(a[..., None], b[:, None]), axis=2)
+        for end in guard.ENDS:
+            assert_array_equal(kernel(guard.guarded(a, end), guard.guarded(b, end)), expected)
+
+
 def test_bad_calls_are_refused_before_anything_is_written():
     matmul, take = tecomp.build(formulas.matmul(te, "float32")), strided_slice("float32")
     a, output = np.ones((4, 4), "float32"), guard.guarded_empty((4, 4), "float32")
