@@ -68,6 +68,11 @@ def integers(values: Sequence[int], dtype: str = "int32") -> Value:
     return Value("<" + ", ".join([f"{llvm_type(dtype)} {value}" for value in values]) + ">", dtype, len(values))
 
 
+@functools.cache
+def lane_numbers(lanes: int, dtype: str = "int32") -> Value:
+    return integers(range(lanes), dtype)
+
+
 def _odds(taken: int, not_taken: int) -> str:
     return f', !prof !{{!"branch_weights", i32 {taken}, i32 {not_taken}}}'
 

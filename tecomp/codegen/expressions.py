@@ -8,7 +8,7 @@ from typing import Any
 from tecomp.arith.conditions import index_divisors
 from tecomp.arith.polynomial import Poly
 from tecomp.codegen import operations
-from tecomp.codegen.builder import POINTER, Value, constant, integers
+from tecomp.codegen.builder import POINTER, Value, constant, lane_numbers
 from tecomp.codegen.function import Function, Vector
 from tecomp.codegen.memory import Memory
 from tecomp.ir import dtypes, make
@@ -128,7 +128,7 @@ class Evaluator:
         """Enter a vectorized loop, whose extent is at least 1."""
         f = self.f
         with f.inside(Vector(lanes, lane)):
-            f.bind(lane, integers(range(lanes), dtypes.INDEX), depth=0)
+            f.bind(lane, lane_numbers(lanes, dtypes.INDEX), depth=0)
             if (make.constant(extent) or 0) >= lanes:
                 return f.vector
             extent = extent if extent.pure else f.name(self.value(extent))
@@ -182,7 +182,7 @@ class Evaluator:
         def first_failure() -> Value:
             if not lanes:
                 return detail
-            lane = f.across("smin", f.select(failing, integers(range(lanes)), constant(lanes, "int32", lanes)))
+            lane = f.across("smin", f.select(failing, lane_numbers(lanes), constant(lanes, "int32", lanes)))
             return f.emit(f"extractelement {detail}, {lane}", detail.dtype)
 
         f.fail_if(f.any(failing), node.site, first_failure)

@@ -149,8 +149,10 @@ def statements(block: Block) -> Iterator[Stmt]:
     pending = list(reversed(block))
     while pending:
         yield (stmt := pending.pop())
-        for inner in reversed(blocks(stmt)):
-            pending += reversed(inner)
+        if isinstance(stmt, For):
+            pending += stmt.body[::-1]
+        elif isinstance(stmt, If):
+            pending += (stmt.then + stmt.otherwise)[::-1]
 
 
 def expressions(stmt: Stmt) -> tuple[Expr, ...]:
