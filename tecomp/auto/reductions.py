@@ -14,7 +14,9 @@ from tecomp.schedule.stage import Stage
 # A float32 accumulator takes about this many terms before its error nears 1e-5, and so does a total of such blocks.
 BLOCK_TERMS = 128
 SHARING_ROWS = 4  # outputs that use one load of a shared operand
-_SHORT = 8  # a reduce axis this short is not worth a sum across lanes
+_SHORT = 7  # a reduce axis this short is not worth a sum across lanes
+_SHORT_SEARCH = 40  # the same for a position, which costs far more to find across lanes
+_SHORT_VECTORS = 8  # so few terms need only one accumulator
 _WINDOW = 64  # steps of a reduction that needs no blocks
 _UNROLLED_COST = 108  # instructions for all the terms of one vector, if they are to be written out
 _STREAMS = 8  # rows that are read side by side; more would defeat the prefetcher
@@ -50,7 +52,8 @@ def lane_axis(work: Work, read: Access) -> Var:
         return across if along is None or work.sizes.at_most(work.size[along], _WINDOW, default=True) else along
     if along is None:
         along = next((axis for axis in reversed(movable) if read.uses([axis]) and read.is_nearby(axis)), movable[-1])
-    short = data and work.sizes.at_most(work.volume(work.run_ending(work.reducing, along)), _SHORT - 1)
+    limit = _SHORT_SEARCH if _seeks_position(work) else _SHORT
+    short = data and work.sizes.at_most(work.volume(work.run_ending(work.reducing, along)), limit)
     return data[0] if short else along
 
 
@@ -112,9 +115,10 @@ def _along(work: Work, read: Access, order: Sequence[Var], run: Sequence[Var]) -
         stage.unroll(rows)
         tile, vectors = [rows], 2
     outer = work.leaves([axis for axis in work.reducing if axis not in run])
-    terms, width = work.merge(run), work.lanes * vectors
+    short = work.sizes.at_most(work.volume(work.reducing), _SHORT_VECTORS * work.lanes)
+    terms, width = work.merge(run), work.lanes * (1 if short else vectors)
     total = constant_product([work.size[axis] for axis in work.reducing])
-    if needs_blocks(work) and (total is None or total > BLOCK_TERMS * width or work.range_variables):
+    if needs_blocks(work) and not short and (total is None or total > BLOCK_TERMS * width or work.range_variables):
         blocks, terms = stage.split(terms, BLOCK_TERMS * width)
         outer.append(blocks)
         stage.accumulate_at(blocks)
