@@ -29,11 +29,10 @@ class Trace:
         tensors = [
             _output(leaf, name, paths[place]) for place, leaf in enumerate(leaves) if place not in self._constants
         ]
-        # With no array to return there is still a kernel, since it is what tells this signature from others.
-        outputs = _guarded(_distinct(tensors) or [te.compute((0,), lambda i: i)], symbols.requirements)
+        outputs = _guarded(_distinct(tensors), symbols.requirements)
         self._kernel = build([*symbols.inputs, *outputs], name=name)
         self._count = len(leaves)
-        self._is_plain = not self._constants and self._structure == flatten(_as_returned(tensors))[1] and bool(tensors)
+        self._is_plain = not self._constants and self._structure == flatten(_as_returned(outputs))[1]
 
     def run(self, values: Sequence[Any]) -> Any:
         return self._packed(self._kernel(*values))
@@ -82,15 +81,16 @@ def _distinct(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _guarded(outputs: list[Tensor], requirements: Sequence[graph.Requirement]) -> list[Tensor]:
-    """Put `requirements` on the output that is computed last. Nothing reads it, so a twin can take its place."""
-    if not requirements:
+    """Put `requirements` on the output that is computed last. Nothing reads it, so a twin can take its place.
+
+    If it is no formula, or there is none, an empty output follows: the kernel still tells this signature from others.
+    """
+    if outputs and not requirements:
         return outputs
     order = {op: place for place, op in enumerate(graph.operations([x.node for x in outputs]))}
-    last = max(outputs, key=lambda x: order[x.node.op])
-    op = last.node.op if isinstance(last.node.op, graph.Compute) else copy(last).node.op
-    assert isinstance(op, graph.Compute)
+    op = max([x.node.op for x in outputs], key=order.__getitem__, default=None)
+    if not isinstance(op, graph.Compute):
+        return [*outputs, te.compute((0,), lambda i: i, requires=list(requirements))]
     twin = graph.Compute(op.name, op.shape, op.axes, op.bodies, op.location, (*requirements, *op.requires), op.tag)
-    replacements = (
-        dict(zip(op.outputs, twin.outputs, strict=True)) if op is last.node.op else {last.node: twin.outputs[0]}
-    )
+    replacements = dict(zip(op.outputs, twin.outputs, strict=True))
     return [wrap_tensor(replacements.get(x.node, x.node)) for x in outputs]
