@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tecomp.arith.facts import Facts
 from tecomp.ir.loops import Block, Program
+from tecomp.lowering.carries import carry_recurrences
 from tecomp.lowering.effort import estimate_effort
 from tecomp.lowering.flatten import flatten
 from tecomp.lowering.interleave import interleave_vectors
@@ -37,6 +38,7 @@ PASSES: tuple[Pass, ...] = (
     _on_body(flatten),
     _with_facts(simplify),
     _with_facts(hoist_invariants),
+    _on_body(carry_recurrences),
     _on_body(transpose_tiles),
     _on_body(estimate_effort),
     _with_facts(partition),
