@@ -9,9 +9,10 @@ from tecomp.ir import dtypes, make
 from tecomp.ir.expr import Var
 from tecomp.ir.graph import ScatterAdd
 
+SHORT_ROW = 4  # elements, which would leave most lanes idle
+MANY_ROWS = 4096
 _CHUNK = 4096  # elements of a long row in one task
 _CHEAP = 10  # instructions
-_SCALAR_ROW = 4  # elements; a cheap formula is done with so few before a mask is set up
 _NARROW_TERMS = 512  # that a float32 total can take before its error nears 1e-5
 _LONG_ROW = 8 * _CHUNK
 _TRANSPOSED_TILE_BYTES = 1024  # a side of a tile; its lines of output stay cached while they are part written
@@ -30,14 +31,21 @@ def schedule_map(work: Work) -> None:
     order = work.output_order()
     run = work.run_ending(order, order[-1])
     outer = [axis for axis in order if axis not in run]
+    length, count = work.volume(run), work.volume(outer)
+    if (
+        outer
+        and (make.constant(length) or SHORT_ROW + 1) <= SHORT_ROW
+        and not work.sizes.at_most(count, work.lanes // 2)
+    ):
+        _across_rows(work, outer, run)
+        return
     scattered = [read for read in work.reads if not read.is_nearby(run[-1])]
     across = next((axis for read in scattered for axis in outer if read.is_contiguous(axis)), None)
     if across:
         _transposed(work, [axis for axis in outer if axis is not across], across, run)
         return
     stage, row = work.stage, work.merge(run)
-    length, count = work.volume(run), work.volume(outer)
-    if outer and work.cost <= _CHEAP and work.sizes.few_and_long(length, _SCALAR_ROW, count, _CHUNK):
+    if outer and work.cost <= _CHEAP and work.sizes.few_and_long(length, SHORT_ROW, count, MANY_ROWS):
         tasks, rows = work.tasks_and_rows(outer)
         work.arrange([*tasks, *rows, row])
         work.share(tasks)
@@ -49,6 +57,18 @@ def schedule_map(work: Work) -> None:
         tasks, rows = work.tasks_and_rows(outer)
     steps, vector = stage.split(row, work.lanes * _vectors_per_step(work, run[-1]))
     work.arrange([*tasks, *rows, steps, vector])
+    stage.vectorize(vector)
+    work.share(tasks)
+
+
+def _across_rows(work: Work, outer: Sequence[Var], row: Sequence[Var]) -> None:
+    """Each lane takes one short row, as of the coordinates of a point."""
+    stage, run = work.stage, work.run_ending(outer, outer[-1])
+    chunks, rows = stage.split(work.merge(run), _CHUNK)
+    steps, vector = stage.split(rows, work.lanes)
+    tasks, element = [*work.leaves([axis for axis in outer if axis not in run]), chunks], work.merge(row)
+    work.arrange([*tasks, steps, element, vector])
+    stage.unroll(element)
     stage.vectorize(vector)
     work.share(tasks)
 

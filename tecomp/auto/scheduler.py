@@ -8,25 +8,23 @@ from tecomp.auto import contractions, reductions
 from tecomp.auto.fusion import fuse_halos, fuse_rows
 from tecomp.auto.inlining import inline
 from tecomp.auto.maps import schedule_map, schedule_scatter
+from tecomp.auto.pinning import pin_sizes
 from tecomp.auto.sizes import Decide, Sizes
 from tecomp.auto.thin import schedule_thin
 from tecomp.auto.work import Context, Work
-from tecomp.ir import make
-from tecomp.ir.expr import Const, Reduce, Var
+from tecomp.ir.expr import Reduce
 from tecomp.ir.graph import Callback, Compute, ScatterAdd, Tensor
-from tecomp.ir.traverse import reads, walk
+from tecomp.ir.traverse import walk
 from tecomp.schedule.formula import Inliner
 from tecomp.schedule.restaging import lift_reductions
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
 from tecomp.target import Target
 
-_USUAL_WINDOWS = (3, 1, 5, 7, 2)
-
 
 def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, decide: Decide) -> None:
     """Beside stages with directives, the others are stored whole."""
-    _pin_windows(schedule, schedule.order(outputs), Sizes(schedule.facts, decide))
+    pin_sizes(schedule, schedule.order(outputs), decide)
     context = Context(schedule, target, Sizes(schedule.facts, decide))
     by_hand = bool(schedule.steps)
     _lift(schedule, [stage for stage in schedule.order(outputs) if not stage.scheduled])
@@ -48,18 +46,6 @@ def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, deci
         fuse_halos(works, sites, stored)
     for work in reversed(works.values()):
         _schedule(work, inliner, may_factor=work.threads)
-
-
-def _pin_windows(schedule: Schedule, stages: Sequence[Stage], sizes: Sizes) -> None:
-    """A small window pays for unrolling, so each usual size of one gets a variant in which it is a constant."""
-    for stage in stages:
-        for var, start, stop in () if stage.scheduled else stage.spans:
-            size = schedule.facts.simplify(make.sub(stop, start))
-            if isinstance(size, Var) and size not in stage.roots_of:
-                indices = [index for read in reads(*stage.bodies) for index in read.args if var in index.free]
-                slides = any(not index.free.isdisjoint(stage.axes) for index in indices)
-                if slides and (value := sizes.pin(size, _USUAL_WINDOWS)):
-                    schedule.facts = schedule.facts.with_aliases({size: Const(value)})
 
 
 def _lift(schedule: Schedule, stages: list[Stage]) -> None:

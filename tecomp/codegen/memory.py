@@ -10,7 +10,7 @@ from tecomp.codegen.builder import POINTER, Value, constant, llvm_type
 from tecomp.codegen.function import Function
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import ONE, Call, Const, Expr
-from tecomp.ir.loops import Buffer, Stmt, Store, Transpose
+from tecomp.ir.loops import Block, Buffer, Store, Transpose
 from tecomp.ir.traverse import substitute
 from tecomp.schedule.formula import NEARBY
 
@@ -201,10 +201,12 @@ class Memory:
             result = f.shuffle(result, part, [lane + lanes * (0 <= at < width) for lane, at in enumerate(places)])
         return result
 
-    def store(self, buffer: Buffer, index: Expr, source: Expr) -> None:
-        f, vector = self.f, self.f.vector
+    def _stored(self, buffer: Buffer, source: Expr) -> Value:
         value = self.vector(source)
-        value = f.convert("zext", value, "uint8") if buffer.dtype == "bool" else value
+        return self.f.convert("zext", value, "uint8") if buffer.dtype == "bool" else value
+
+    def store(self, buffer: Buffer, index: Expr, source: Expr) -> None:
+        f, vector, value = self.f, self.f.vector, self._stored(buffer, source)
         linear = self._linear(index)
         if not vector.lanes:
             self._write(self.pointer(buffer, Poly.of(index)), value)
@@ -219,21 +221,25 @@ class Memory:
             self._masked_write("scatter", pointers, value, self._mask())
         f.stores[buffer.view_of or buffer] += 1
 
-    def store_interleaved(self, even: Stmt, odd: Stmt | None) -> bool:
-        """Write two stores as one vector if they fill alternate elements, as the parts of complex values do."""
-        f, lanes = self.f, self.f.vector.lanes
-        if not (isinstance(even, Store) and isinstance(odd, Store)) or not lanes or f.vector.masks:
-            return False
-        buffer, pure = even.buffer, all(node.pure for node in (*odd.indices, odd.value))
-        if odd.buffer is not buffer or buffer.dtype == "bool" or not pure:
-            return False
-        linear = self._linear(even.indices[0])
-        if not linear or linear[0].constant != 2 or (Poly.of(odd.indices[0]) - even.indices[0]).constant != 1:
-            return False
-        order = [lane + side for lane in range(lanes) for side in (0, lanes)]
-        self._write(self.pointer(buffer, linear[1]), f.shuffle(self.vector(even.value), self.vector(odd.value), order))
-        f.stores[buffer.view_of or buffer] += 1
-        return True
+    def store_interleaved(self, block: Block, at: int) -> int:
+        """Write the stores from `at` as one vector if they fill each other's gaps. Gives how many they were."""
+        f, lanes, first = self.f, self.f.vector.lanes, block[at]
+        if not isinstance(first, Store) or not lanes or f.vector.masks or not first.indices[0].pure:
+            return 0
+        linear = self._linear(first.indices[0])
+        count = (linear[0].constant or 0) if linear else 0
+        stores = [stmt for stmt in block[at : at + max(count, 0)] if isinstance(stmt, Store) and stmt.value.pure]
+        places = [(stmt.buffer, (Poly.of(stmt.indices[0]) - first.indices[0]).constant) for stmt in stores]
+        if not linear or not 1 < count == len(stores) or places != [(first.buffer, gap) for gap in range(count)]:
+            return 0
+        values = [self._stored(first.buffer, stmt.value) for stmt in stores]
+        values += values[-1:] * ((1 << (count - 1).bit_length()) - count)
+        while len(values) > 2:
+            values = [f.shuffle(a, b, range(2 * a.lanes)) for a, b in zip(values[::2], values[1::2], strict=True)]
+        order = [lane + part * lanes for lane in range(lanes) for part in range(count)]
+        self._write(self.pointer(first.buffer, linear[1]), f.shuffle(values[0], values[1], order))
+        f.stores[first.buffer.view_of or first.buffer] += 1
+        return count
 
     def _store_row(self, buffer: Buffer, pointer: Value, value: Value) -> None:
         f = self.f

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 
 from tecomp.codegen import operations
@@ -48,12 +47,12 @@ class Writer:
         self._callbacks = 0
 
     def block(self, block: Block) -> None:
-        pairs = itertools.zip_longest(block, block[1:])
-        for stmt, following in pairs:
-            if self.evaluator.memory.store_interleaved(stmt, following):
-                next(pairs)
-            else:
-                self._statement(stmt)
+        at = 0
+        while at < len(block):
+            count = self.evaluator.memory.store_interleaved(block, at) if len(block) > 1 else 0
+            if not count:
+                self._statement(block[at])
+            at += count or 1
         for stmt in block:
             if isinstance(stmt, Allocate):
                 self._free(stmt.buffer)

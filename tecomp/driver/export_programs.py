@@ -18,7 +18,7 @@ from tecomp.runtime.frames import FrameLayout
 from tecomp.storage.definition import Definition
 from tecomp.target import Target
 
-MAX_SIZE_CLASSES = 8  # for dense arrays: trades the speed of rare sizes for export time and file size
+MAX_SIZE_CLASSES = 12  # for dense arrays: trades the speed of rare sizes for export time and file size
 
 
 class Programs(NamedTuple):

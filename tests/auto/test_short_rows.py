@@ -1,0 +1,79 @@
+"""Arrays of many short rows, and recurrences on scalars: each has a schedule of its own."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tecomp
+from tecomp import ops, te
+from tests.support import guard
+from tests.support.data import random_array
+from tests.support.targets import WIDTHS
+
+m, n = te.var("m"), te.var("n")
+MAPS = {
+    "reverse": lambda xp, x: x[:, ::-1],
+    "offset": lambda xp, x: x * x[:1],
+    "planes": lambda xp, x: x.T,
+    "rows-of-planes": lambda xp, x: x.reshape(x.shape[::-1]).T,
+    "stack": lambda xp, x: xp.stack([x[:, 0], x[::-1, -1], x[:, -1]], -1),
+}
+DTYPES = ["float32", "uint8", "float64", "bool", "complex64"]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "target"), list(zip([*MAPS] * 2, sorted(DTYPES * 2), itertools.cycle(WIDTHS)))
+)
+def test_maps(name, dtype, target):
+    X = te.placeholder((m, n), dtype)
+    kernel = tecomp.build([X, MAPS[name](ops, X)], target=target)
+    for shape, end in itertools.product([(4096, 2), (4099, 3), (9001, 4), (5000, 1)], guard.ENDS):
+        x = random_array(np.random.default_rng(0), shape, dtype, "coarse")
+        expected = MAPS[name](np, x)
+        output = guard.guarded_empty(expected.shape, dtype, end)
+        kernel(guard.guarded(x, end), output)
+        assert_array_equal(output, expected)
+
+
+def test_a_map_in_place():
+    X = te.placeholder((m, n))
+    x = np.arange(3 * 5001, dtype="float32").reshape(-1, 3)
+    expected = x * 2
+    tecomp.build([X, X * 2])(x, x)
+    assert_array_equal(x, expected)
+
+
+@pytest.mark.parametrize("length", [3, 8, 10, 40, 41, 128, 129])
+def test_reductions_and_the_maps_fused_with_them(length):
+    x = random_array(np.random.default_rng(0), (4101, length), "float32", "coarse")
+    x[5, -1] = np.nan
+    assert_array_equal(tecomp.jit(lambda x: x.argmax(1))(guard.guarded(x, guard.ENDS[0])), x.argmax(1))
+    centered = tecomp.jit(lambda x: x - x.mean(1, keepdims=True))(guard.guarded(x, guard.ENDS[1]))
+    assert_allclose(centered, x - x.mean(1, keepdims=True), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "complex128"])
+def test_coupled_recurrences_each_see_the_step_before(dtype):
+    X, a, b = [te.placeholder((n,), dtype) for _ in range(3)]
+    inits = [te.compute((1,), lambda t: X[0]), te.compute((1,), lambda t: X[0] + 1)]
+    updates = [te.compute((n,), lambda t: b[t - 1] - a[t - 1]), te.compute((n,), lambda t: a[t - 1] + X[t])]
+    kernel = tecomp.build([X, *te.scan(inits, updates, [a, b])])
+    for length, end in itertools.product([1, 2, 30], guard.ENDS):
+        x = np.arange(3, 3 + length).astype(dtype)
+        expected = [(x[0], x[0] + 1)]
+        for term in x[1:]:
+            expected.append((expected[-1][1] - expected[-1][0], expected[-1][0] + term))
+        assert_array_equal(kernel(guard.guarded(x, end)), np.transpose(expected))
+
+
+def test_a_jit_function_that_ends_in_a_scan_tells_its_signatures_apart():
+    running = tecomp.jit(lambda x, y: ops.cumsum(x + y))
+    for x, y in [
+        (np.ones(5), np.arange(5.0)),
+        (np.ones(1), np.ones(1)),
+        (np.ones(1), np.arange(3.0)),
+        (np.ones(0),) * 2,
+    ]:
+        assert_array_equal(running(x, y), np.cumsum(x + y), strict=True)
