@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tecomp.auto import contractions, reductions
+from tecomp.auto import contractions, reductions, turning
 from tecomp.auto.fusion import fuse_halos, fuse_rows
 from tecomp.auto.inlining import inline
 from tecomp.auto.maps import schedule_map, schedule_scatter
@@ -72,6 +72,8 @@ def _schedule(work: Work, inliner: Inliner, may_factor: bool) -> None:
         schedule_thin(work, found, read)
     elif read:
         reductions.schedule_reduction(work, read)
+    elif found and (plane := turning.plane_of(work, found)):
+        turning.schedule_turned(work, found, plane, inliner)
     elif found:
         contractions.schedule_contraction(work, found)
     return None

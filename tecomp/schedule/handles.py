@@ -194,6 +194,11 @@ class Experimental(_Handle):
         restaging.absorb(self._owner._node, self._node, self._owner[producer]._node)
 
     @public
+    def cache_totals(self, last: Axis) -> Any:
+        """A new tensor that takes over the reduction, and has the data axis `last` as its last."""
+        return wrap_all(restaging.cache_totals(self._owner._node, self._node, self._axis(last)).op)
+
+    @public
     def lift_reductions(self) -> list[Tensor]:
         """Move nested and repeated reductions into new stages, and give their tensors."""
         return [wrap(made.outputs[0]) for made in restaging.lift_reductions(self._owner._node, self._node)]

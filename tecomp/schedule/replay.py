@@ -17,7 +17,8 @@ from tecomp.schedule.stage import Place, Stage
 _RESTAGING: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
-        restaging.cache_read, restaging.cache_write, restaging.rfactor, restaging.absorb, restaging.lift_reductions
+        restaging.cache_read, restaging.cache_write, restaging.rfactor, restaging.absorb, restaging.lift_reductions,
+        restaging.cache_totals,
     )
 }  # fmt: skip
 

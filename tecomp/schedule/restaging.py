@@ -69,6 +69,22 @@ def cache_write(schedule: Schedule, stage: Stage) -> Stage:
     return cache
 
 
+def cache_totals(schedule: Schedule, stage: Stage, last: Var) -> Stage:
+    """A new stage takes the reduction alone, and stores its totals with the data axis `last` innermost."""
+    _check_compute(stage, "cache_totals")
+    _reduction_untouched(stage, "cache_totals")
+    if stage.reduction is None or last not in stage.axes[stage.stepped :]:
+        raise stage.fail(f"cannot cache totals along {last.name}; choose a whole data axis of a stage with a reduction")
+    size = dict(zip(stage.axes, stage.shape, strict=True))
+    axes = sorted(stage.axes, key=lambda axis: axis is last)
+    totals = [stage.reduction.value(index) for index in range(len(stage.reduction.sources))]
+    cache = schedule.make(_own_axes(f"{stage.name}.totals", stage, axes, [size[axis] for axis in axes], totals), stage)
+    stage.record("cache_totals", last)
+    values: dict[Expr, Expr] = {total: Read(output, axes) for total, output in zip(totals, cache.outputs, strict=True)}
+    _redefine(stage, [replace(body, values) for body in stage.bodies])
+    return cache
+
+
 def rfactor(schedule: Schedule, stage: Stage, axis: Var, position: int) -> Stage:
     """A new stage reduces over every reduce axis but `axis`, which becomes its data axis number `position`."""
     stage.check_plain(axis, "rfactor")

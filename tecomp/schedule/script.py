@@ -33,6 +33,7 @@ EXPERIMENTAL: dict[str, tuple[str, ...]] = {
     "pack": ("axis", "axis"),
     "absorb": ("stage",),
     "lift_reductions": (),
+    "cache_totals": ("axis",),
 }
 SIGNATURES = STABLE | EXPERIMENTAL
 

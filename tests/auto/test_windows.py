@@ -11,6 +11,7 @@ from benchmarks.workloads import convolution
 from tecomp import ops, te
 from tecomp.auto import fusion
 from tests.support.guard import guarded
+from tests.support.targets import WIDTHS
 
 m, n, p, q = te.var("m"), te.var("n"), te.var("p"), te.var("q")
 
@@ -51,9 +52,25 @@ def test_padding_computed_for_each_block_of_a_convolution(monkeypatch, images, s
     convolves_rightly(images, (19, images[1], 3, 3), stride=stride)
 
 
+@pytest.mark.parametrize("images", [(2, 3, 37, 30), (1, 70, 9, 130), (2, 2, 2, 1100)])
+def test_totals_transposed_for_each_block_of_a_convolution(images):
+    convolves_rightly(images, (83, images[1], 3, 3))
+
+
+@pytest.mark.parametrize(("order", "target"), list(zip("CFC", WIDTHS, strict=False)))
+def test_transposed_totals_of_any_reducer_meet_their_epilogue(order, target):
+    A, W, R = te.placeholder((n,)), te.placeholder((m, 9)), te.placeholder((m, n - 8), "int64")
+    r = te.reduce_axis((0, 9))
+    B = te.compute(R.shape, lambda f, i: te.argmax(A[i + r] + W[f, r], axis=r) * 2 + R[f, i])
+    a, w, residual = small_integers(1300), small_integers(70, 9), small_integers(70, 1292).astype("int64")
+    got = np.empty_like(residual, order=order)
+    tecomp.build([A, W, R, B], target=target)(guarded(a), guarded(w), guarded(residual), got)
+    assert_array_equal(got, (sliding_window_view(a, 9) + w[:, None]).argmax(2) * 2 + residual)
+
+
 def test_a_large_convolution_holds_only_some_padded_rows():
     X, W = te.placeholder((1, 64, 1000, 1000)), te.placeholder((32, 64, 3, 3))
-    assert "pad (1, 64, 8, 1002)" in tecomp.build([X, W, ops.nn.conv2d(X, W, padding=1)]).explain()
+    assert "pad (1, 64, 3, 1002)" in tecomp.build([X, W, ops.nn.conv2d(X, W, padding=1)]).explain()
 
 
 @pytest.mark.parametrize("multiplier", [1, 3])
