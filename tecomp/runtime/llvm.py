@@ -8,7 +8,7 @@ import itertools
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -48,6 +48,20 @@ def _machine(triple: str, cpu: str, features: str) -> Any:
 
 
 @contextmanager
+def _without_peepholes() -> Iterator[None]:
+    """That pass of LLVM 22 folds a masked AVX-512 load into its user, and a later one may unfold it with no mask.
+
+    The option is the whole process's, so llvmlite's other users wait until it is set back.
+    """
+    with llvm.ffi.lib._lock:
+        llvm.set_option("tecomp", "-disable-peephole=true")
+        try:
+            yield
+        finally:
+            llvm.set_option("tecomp", "-disable-peephole=false")
+
+
+@contextmanager
 def _simplified(source: str, target: Target) -> Iterator[tuple[Any, Any]]:
     """The machine and the module. A context of its own takes the module's types and constants away with it."""
     with COMPILING, llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
@@ -64,7 +78,8 @@ def _simplified(source: str, target: Target) -> Iterator[tuple[Any, Any]]:
             passes.run(module, builder)
         llvm.NewPassManager._dispose(passes)  # its own `close` frees nothing
         passes.detach()
-        yield machine, module
+        with _without_peepholes() if target.avx512 else nullcontext():
+            yield machine, module
 
 
 def compile_object(source: str, target: Target) -> bytes:
