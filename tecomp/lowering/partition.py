@@ -93,14 +93,17 @@ class _Nest:
         self.lanes = {loop.var for loop in self.loops if loop.kind == "vectorized"}
         self.gaps: list[Poly] = []
         self.known: dict[Expr, Expr] = {}  # what some nodes are in the common case
+        self.untaken: set[Expr] = set()  # the branches that it never evaluates
 
     def versions(self) -> Block | _Versions:
         full = {id(loop) for loop in self.loops if self._require(self._fullness(loop.extent, loop.bound))}
         for condition in self.guards:
             self._expect(condition, True)
         for node in walk(*all_expressions((self.root,)), enter=lambda node: not isinstance(node, Reduce)):
-            if isinstance(node, Select) and not node.eager and node.args[1].pure != node.args[2].pure:
-                self._expect(node.args[0], node.args[2].pure)
+            if isinstance(node, Select) and not node.eager and (truth := _likely(node)) is not None:
+                self._expect(node.args[0], truth)
+                if node.args[0] in self.known:
+                    self.untaken.add(node.args[2 if self.known[node.args[0]] is TRUE else 1])
         for index in self._subscripts():
             for node in walk(index, enter=lambda node: node not in self.known and not isinstance(node, Load)):
                 self._straighten(node)
@@ -120,8 +123,10 @@ class _Nest:
 
     def _subscripts(self) -> list[Expr]:
         stores = [stmt.indices[0] for stmt in statements((self.root,)) if isinstance(stmt, Store)]
-        nodes = walk(*all_expressions((self.root,)), enter=lambda node: not isinstance(node, Reduce))
-        return [*stores, *[node.args[0] for node in nodes if isinstance(node, Load)]]
+        nodes = walk(
+            *all_expressions((self.root,)), enter=lambda x: not isinstance(x, Reduce) and x not in self.untaken
+        )
+        return [*stores, *[node.args[0] for node in nodes if isinstance(node, Load) and node not in self.untaken]]
 
     def _fullness(self, extent: Expr, bound: int) -> list[Poly]:
         if isinstance(extent, Call) and extent.op == "min":
@@ -179,6 +184,14 @@ class _Nest:
             if self._require([-remainder + divisor - 1], [divisor]):
                 quotient = make.floordiv(low.to_expr(), divisor)
                 self.known[node] = quotient if node.op == "floordiv" else remainder.to_expr()
+
+
+def _likely(node: Select) -> bool | None:
+    """The branch that reads memory or, if both do, the one for an interior: several bounds that all hold."""
+    condition, then, otherwise = node.args
+    if then.pure or otherwise.pure:
+        return None if then.pure and otherwise.pure else otherwise.pure
+    return next((truth for truth in (True, False) if len(list(conjuncts(condition, truth))) > 1), None)
 
 
 def _needed(gaps: list[Poly]) -> list[Poly]:

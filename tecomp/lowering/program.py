@@ -52,10 +52,10 @@ def _fill(buffer: Buffer, element: Callable[[Sequence[Var]], Expr], lanes: int) 
     variables = [Var(f"i{axis}", nonnegative=True) for axis in range(len(buffer.shape))]
     body: Block = (Store(buffer, tuple(variables), element(variables)),)
     for var, size in zip(reversed(variables), reversed(buffer.shape), strict=True):
-        innermost = var is variables[-1]
-        body = (
-            in_vectors(var, size, Var("lane", nonnegative=True), lanes, body) if innermost else (For(var, size, body),)
-        )
+        if var is variables[-1]:
+            body = in_vectors(var, size, Var("lane", nonnegative=True), lanes, body)
+        else:
+            body = (For(var, size, body, "parallel" if var is variables[0] else "serial"),)
     return guarded(make.all_of([make.lt(0, size) for size in buffer.shape]), body)
 
 
