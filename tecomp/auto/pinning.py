@@ -36,6 +36,15 @@ def pin_sizes(schedule: Schedule, stages: Sequence[Stage], decide: Decide) -> No
         is_variable = isinstance(schedule.facts.simplify(row), Var)
         if is_variable and sizes.few_and_long(row, SHORT_ROW, make.product(outer), MANY_ROWS):
             pin(row, _USUAL_ROWS)
+    for stage in [stage for stage in stages if len(stage.spans) == 1 and len(stage.shape) > 1]:
+        *outer, rows, columns = stage.shape
+        (depth,) = sizes.of_reduction(stage)
+        shared = any(not read.free >= {*stage.axes} for read in reads(*stage.bodies) if stage.spans[0].var in read.free)
+        count = make.product([*outer, rows])
+        if shared and sizes.few_and_long(make.maximum(columns, depth), SHORT_ROW, count, MANY_ROWS):
+            small = bool(outer) and sizes.at_most(rows, SHORT_ROW)
+            for size in (depth, columns, rows)[: 2 + small]:
+                pin(size, _USUAL_ROWS)
 
 
 def _windows(stage: Stage) -> list[Expr]:

@@ -54,7 +54,8 @@ def lane_axis(work: Work, read: Access) -> Var:
         along = next((axis for axis in reversed(movable) if read.uses([axis]) and read.is_nearby(axis)), movable[-1])
     limit = _SHORT_SEARCH if _seeks_position(work) else _SHORT
     short = data and work.sizes.at_most(work.volume(work.run_ending(work.reducing, along)), limit)
-    return data[0] if short else along
+    idle = short and work.sizes.at_most(work.volume(work.run_ending(data[::-1], data[0])), work.lanes // 2)
+    return data[0] if short and not idle else along
 
 
 def factor_out(work: Work, steps: int) -> Stage:

@@ -11,6 +11,7 @@ from tecomp.auto.maps import schedule_map, schedule_scatter
 from tecomp.auto.pinning import pin_sizes
 from tecomp.auto.sizes import Decide, Sizes
 from tecomp.auto.thin import schedule_thin
+from tecomp.auto.tiny import schedule_tiny, tiny_axes
 from tecomp.auto.work import Context, Work
 from tecomp.ir.expr import Reduce
 from tecomp.ir.graph import Callback, Compute, ScatterAdd, Tensor
@@ -61,6 +62,8 @@ def _schedule(work: Work, inliner: Inliner, may_factor: bool) -> None:
         return schedule_scatter(work)
     if not work.reducing:
         return schedule_map(work)
+    if inner := tiny_axes(work):
+        return schedule_tiny(work, inner)
     found = contractions.find_contraction(work)
     read = contractions.streamed_read(work, found) if found else reductions.main_read(work)
     if may_factor and (

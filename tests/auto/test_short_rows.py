@@ -1,4 +1,4 @@
-"""Arrays of many short rows, and recurrences on scalars: each has a schedule of its own."""
+"""Work that would leave most lanes idle: short rows, tiny matrices, borders, and recurrences on scalars."""
 
 import itertools
 
@@ -35,6 +35,39 @@ def test_maps(name, dtype, target):
         output = guard.guarded_empty(expected.shape, dtype, end)
         kernel(guard.guarded(x, end), output)
         assert_array_equal(output, expected)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "target"),
+    [
+        (left, right, target)
+        for (left, right), target in zip(
+            [
+                ((4099, 3), (3, 4)),
+                ((1500, 3, 3), (1500, 3, 3)),
+                ((2, 700, 4, 2), (700, 2, 4)),
+                ((2100, 2, 4), (2100, 4, 1)),
+            ],
+            itertools.cycle(WIDTHS),
+        )
+    ],
+)
+def test_many_tiny_products(left, right, target):
+    A, B = [te.placeholder([te.var() for _ in shape]) for shape in (left, right)]
+    kernel = tecomp.build([A, B, A @ B], target=target)
+    a, b = [random_array(np.random.default_rng(0), shape, "float32", "coarse") for shape in (left, right)]
+    for end in guard.ENDS:
+        output = guard.guarded_empty((a @ b).shape, "float32", end)
+        kernel(guard.guarded(a, end), guard.guarded(b, end), output)
+        assert_array_equal(output, a @ b)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "wrap", "edge"])
+def test_a_border_that_also_reads_leaves_the_interior_to_whole_vectors(mode):
+    padded = tecomp.jit(lambda x: ops.pad(x, 3, mode))
+    for shape, end in itertools.product([(2, 2), (5, 61), (9, 200)], guard.ENDS):
+        x = random_array(np.random.default_rng(0), shape, "float32", "fine")
+        assert_array_equal(padded(guard.guarded(x, end)), np.pad(x, 3, mode))
 
 
 def test_a_map_in_place():
