@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from tecomp.arith.polynomial import Poly
+from tecomp.arith.facts import Facts
 from tecomp.errors import DefinitionError
 from tecomp.ir import dtypes, make
 from tecomp.ir import expr as ir
 from tecomp.ir.primitives import PRIMITIVES
+from tecomp.ir.traverse import free_variables
 from tecomp.lang.promotion import (
     Value,
     cast,
@@ -135,8 +136,12 @@ def _rounds(literal: Value, dtype: str) -> bool:
 
 
 def _is_negation(node: ir.Expr) -> bool:
-    """Whether an integer formula has only negative terms, as the exponent in `10 ** -n` has."""
-    return node.dtype == dtypes.INDEX and max(Poly.of(node).terms.values(), default=0) < 0
+    """Whether an integer formula is positive only at negative variables, as the exponent in `10 ** -n` is."""
+    if node.dtype != dtypes.INDEX or not node.pure:
+        return False
+    integers = [var for var in free_variables([node]) if var.dtype == dtypes.INDEX]
+    facts = Facts().assuming(make.all_of([make.le(0, var) for var in integers]))
+    return facts.prove(make.le(node, 0)) and not facts.prove(make.le(0, node))
 
 
 def _power(base: Value, exponent: Value) -> Value:
@@ -230,7 +235,9 @@ def _logical(op: str, *values: Value) -> Value:
 def whole_number(op: str, x: Value) -> Value:
     """`math.floor` and its kin, which make an integer of a Python float."""
     rounded = OPERATIONS[op](x)
-    return Value(cast(rounded.node, dtypes.INDEX), weak=True) if x.weak and dtypes.is_float(x.dtype) else rounded
+    if not x.weak or not dtypes.is_float(x.dtype):
+        return rounded
+    return Value(cast(rounded.node, dtypes.INDEX), weak=True, unrounded=rounded.node)
 
 
 def astype(dtype: str, x: Value) -> Value:

@@ -22,7 +22,7 @@ class Value(NamedTuple):
 
     node: ir.Expr
     weak: bool = False
-    unrounded: ir.Expr | None = None  # the float32 that a 16-bit `node` rounds
+    unrounded: ir.Expr | None = None  # the float32 that a 16-bit `node` rounds, or the float that an int64 clamps
     literal: int | None = None  # a Python integer, which `node` may be too narrow to hold
 
     @property
@@ -116,7 +116,7 @@ def convert(value: Value, dtype: str) -> ir.Expr:
 
 def operand(value: Value, dtype: str) -> ir.Expr:
     """`value` as an operand of arithmetic on `dtype`, so in its working dtype."""
-    if value.unrounded is not None:
+    if value.unrounded is not None and rank(dtype) > 1:
         return cast(value.unrounded, dtypes.working(dtype))
     if value.weak and dtypes.is_float(value.dtype) and dtypes.is_half(dtype):
         return cast(cast(value.node, dtype), "float32")
