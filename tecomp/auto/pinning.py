@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 
-from tecomp.arith.polynomial import Poly
 from tecomp.auto.maps import MANY_ROWS, SHORT_ROW
 from tecomp.auto.sizes import Decide, Sizes
 from tecomp.ir import make
@@ -19,39 +18,35 @@ _USUAL_ROWS = (3, 2, 4, 1)
 
 
 def pin_sizes(schedule: Schedule, stages: Sequence[Stage], decide: Decide) -> None:
-    sizes = Sizes(schedule.facts, decide)
-
-    def pin(size: Expr, values: Iterable[int]) -> None:
-        size = schedule.facts.simplify(size)
-        if isinstance(size, Var) and (value := sizes.pin(size, values)):
-            schedule.facts = schedule.facts.with_aliases({size: Const(value)})
-
-    stages = [stage for stage in stages if not stage.scheduled]
-    for stage in stages:
-        for size in _windows(stage):
-            pin(size, _USUAL_WINDOWS)
-    maps = [stage for stage in stages if isinstance(stage.op, Compute) and not stage.spans]
-    shapes = dict.fromkeys([tensor.shape for stage in maps for tensor in (*stage.outputs, *stage.inputs)])
-    for *outer, row in [shape for shape in shapes if len(shape) > 1]:
-        is_variable = isinstance(schedule.facts.simplify(row), Var)
-        if is_variable and sizes.few_and_long(row, SHORT_ROW, make.product(outer), MANY_ROWS):
-            pin(row, _USUAL_ROWS)
-    for stage in [stage for stage in stages if len(stage.spans) == 1 and len(stage.shape) > 1]:
-        *outer, rows, columns = stage.shape
-        (depth,) = sizes.of_reduction(stage)
-        shared = any(not read.free >= {*stage.axes} for read in reads(*stage.bodies) if stage.spans[0].var in read.free)
-        count = make.product([*outer, rows])
-        if shared and sizes.few_and_long(make.maximum(columns, depth), SHORT_ROW, count, MANY_ROWS):
-            small = bool(outer) and sizes.at_most(rows, SHORT_ROW)
-            for size in (depth, columns, rows)[: 2 + small]:
-                pin(size, _USUAL_ROWS)
+    sizes, stages = Sizes(schedule.facts, decide), [stage for stage in stages if not stage.scheduled]
+    for find, values in ((_windows, _USUAL_WINDOWS), (_rows, _USUAL_ROWS), (_matrices, _USUAL_ROWS)):
+        for stage in stages:
+            for size in map(schedule.facts.simplify, find(stage, sizes)):
+                if isinstance(size, Var) and size not in stage.roots_of and (value := sizes.pin(size, values)):
+                    schedule.facts = schedule.facts.with_aliases({size: Const(value)})
 
 
-def _windows(stage: Stage) -> list[Expr]:
-    """The fixed lengths of the reduce axes that slide with a data axis."""
-    found = []
+def _windows(stage: Stage, sizes: Sizes) -> Iterator[Expr]:
+    """The lengths of the reduce axes that slide with a data axis."""
     for var, start, stop in stage.spans:
         indices = [index for read in reads(*stage.bodies) for index in read.args if var in index.free]
         if any(not index.free.isdisjoint(stage.axes) for index in indices):
-            found.append(Poly.of(make.sub(stop, start)).to_expr())
-    return [size for size in found if size.free.isdisjoint(stage.roots_of)]
+            yield make.sub(stop, start)
+
+
+def _rows(stage: Stage, sizes: Sizes) -> Iterator[Expr]:
+    """The lengths of the many short rows that a map reads or writes."""
+    tensors = (*stage.outputs, *stage.inputs) if isinstance(stage.op, Compute) and not stage.spans else ()
+    for *outer, row in [tensor.shape for tensor in tensors if len(tensor.shape) > 1]:
+        if sizes.few_and_long(row, SHORT_ROW, make.product(outer), MANY_ROWS):
+            yield row
+
+
+def _matrices(stage: Stage, sizes: Sizes) -> Iterator[Expr]:
+    """The sides of the many tiny matrices that a contraction multiplies."""
+    if len(stage.spans) != 1 or len(stage.shape) < 2:
+        return
+    (*outer, rows, columns), (depth,) = stage.shape, sizes.of_reduction(stage)
+    shared = any(not read.free >= {*stage.axes} for read in reads(*stage.bodies) if stage.spans[0].var in read.free)
+    if shared and sizes.few_and_long(make.maximum(columns, depth), SHORT_ROW, make.product([*outer, rows]), MANY_ROWS):
+        yield from (depth, columns, rows) if outer and sizes.at_most(rows, SHORT_ROW) else (depth, columns)
