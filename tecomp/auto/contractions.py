@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tecomp.auto.reductions import BLOCK_TERMS, needs_blocks
 from tecomp.auto.work import Access, Work, cost
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import TRUE, Call, Read, Var
+from tecomp.ir.expr import TRUE, Call, Expr, Read, Var
 from tecomp.schedule.formula import cotangent_product
 from tecomp.schedule.stage import Place
 
@@ -134,14 +134,15 @@ def schedule_contraction(work: Work, found: Contraction) -> None:
     if not work.is_threaded:
         column_blocks, columns = stage.block(columns, panel, tile_columns)
         row_blocks, rows = stage.block(rows, _MOST_ROWS, tile_rows)
-    elif few_rows or (sizes.at_most(height, 4 * _LEAST_ROWS) and not sizes.at_most(width, 4 * tile_columns)):
+    elif few_rows or (not shallow and _is_wide(work, height, width, tile_columns)):
         column_blocks, columns = stage.spread(
             columns, _STREAMED_COLUMNS if streams else panel, tile_columns, tile_columns, batch
         )
         row_blocks, rows = stage.block(rows, 4 * _LEAST_ROWS + tile_rows, tile_rows)
     else:
         column_blocks, columns = stage.block(columns, panel, tile_columns)
-        row_blocks, rows = stage.spread(rows, _MOST_ROWS, tile_rows, _LEAST_ROWS, [*batch, column_blocks])
+        least = tile_rows if shallow else _LEAST_ROWS
+        row_blocks, rows = stage.spread(rows, _MOST_ROWS, tile_rows, least, [*batch, column_blocks])
     row_tiles, row = stage.split(rows, tile_rows)
     column_tiles, column = stage.split(columns, tile_columns)
     tasks = [*batch, row_blocks, column_blocks]
@@ -161,6 +162,11 @@ def schedule_contraction(work: Work, found: Contraction) -> None:
     for guest in work.halos:
         guest.compute_at(Place(stage, blocks))
     work.share(tasks)
+
+
+def _is_wide(work: Work, height: Expr, width: Expr, tile_columns: int) -> bool:
+    """Whether threads should share the columns, and so pack each panel once, though they write into the same rows."""
+    return work.sizes.at_most(height, 4 * _LEAST_ROWS) and not work.sizes.at_most(width, 4 * tile_columns)
 
 
 def _by_image(work: Work, found: Contraction) -> Contraction:
