@@ -18,7 +18,7 @@ from tecomp.schedule.stage import Place
 
 _DEPTH = 512  # steps of the reduction between two visits to a tile's totals
 _PANEL_SHARE = 0.5  # of the second cache; rows and totals pass through the rest
-_WINDOW_DEPTH = 576  # for a convolution, whose totals are scattered
+_WINDOW_DEPTH = 576  # for a convolution: 64 channels of a 3 x 3 window take one visit
 _WINDOW_STEPS = 128  # of the inner reduce axes that are never cut
 _STREAMED_COLUMNS = 2048  # in a task; the prefetcher needs long runs
 _UNROLLED_STEPS = 7  # of a window's row; each adds a whole tile of code

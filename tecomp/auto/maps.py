@@ -25,6 +25,11 @@ def _vectors_per_step(work: Work, axis: Var) -> int:
     return 4 if work.cost <= _CHEAP else 2 if work.cost <= 24 else 1
 
 
+def is_short(work: Work, axes: Sequence[Var]) -> bool:
+    """Whether they make a small, constant number of steps."""
+    return make.constant(work.volume(axes)) in range(1, SHORT_ROW + 1)
+
+
 def schedule_map(work: Work) -> None:
     if not work.axes:
         return
@@ -32,11 +37,7 @@ def schedule_map(work: Work) -> None:
     run = work.run_ending(order, order[-1])
     outer = [axis for axis in order if axis not in run]
     length, count = work.volume(run), work.volume(outer)
-    if (
-        outer
-        and (make.constant(length) or SHORT_ROW + 1) <= SHORT_ROW
-        and not work.sizes.at_most(count, work.lanes // 2)
-    ):
+    if outer and is_short(work, run) and not work.sizes.at_most(count, work.lanes // 2):
         _across_rows(work, outer, run)
         return
     scattered = [read for read in work.reads if not read.is_nearby(run[-1])]
@@ -63,10 +64,9 @@ def schedule_map(work: Work) -> None:
 
 def _across_rows(work: Work, outer: Sequence[Var], row: Sequence[Var]) -> None:
     """Each lane takes one short row, as of the coordinates of a point."""
-    stage, run = work.stage, work.run_ending(outer, outer[-1])
-    chunks, rows = stage.split(work.merge(run), _CHUNK)
+    stage, (tasks, rows) = work.stage, work.chunks(outer, _CHUNK)
     steps, vector = stage.split(rows, work.lanes)
-    tasks, element = [*work.leaves([axis for axis in outer if axis not in run]), chunks], work.merge(row)
+    element = work.merge(row)
     work.arrange([*tasks, steps, element, vector])
     stage.unroll(element)
     stage.vectorize(vector)

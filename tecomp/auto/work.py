@@ -164,6 +164,12 @@ class Work:
         blocks, rows = self.stage.spread(rows, _TASK_ROWS, 1, 1, outer)
         return [*outer, blocks], [rows]
 
+    def chunks(self, axes: Sequence[Var], steps: int) -> tuple[list[Var], Var]:
+        """Loops to share, and one of `steps` inside each task, over the last axes that merge."""
+        run = self.run_ending(axes, axes[-1])
+        chunks, inner = self.stage.split(self.merge(run), steps)
+        return [*self.leaves([axis for axis in axes if axis not in run]), chunks], inner
+
     @property
     def is_threaded(self) -> bool:
         total = constant_product([self.size[axis] for axis in (*self.axes, *self.reducing)])
