@@ -149,10 +149,8 @@ def statements(block: Block) -> Iterator[Stmt]:
     pending = list(reversed(block))
     while pending:
         yield (stmt := pending.pop())
-        if isinstance(stmt, For):
-            pending += stmt.body[::-1]
-        elif isinstance(stmt, If):
-            pending += (stmt.then + stmt.otherwise)[::-1]
+        for inner in reversed(blocks(stmt)):
+            pending += reversed(inner)
 
 
 def expressions(stmt: Stmt) -> tuple[Expr, ...]:
