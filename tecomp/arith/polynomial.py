@@ -138,6 +138,11 @@ class Poly:
         coefficient, rest = self.factor_out(var)
         return None if var in coefficient.free or var in rest.free else (coefficient, rest)
 
+    def slope(self, var: Var) -> int | None:
+        """What each step of `var` adds, if that is one number."""
+        linear = self.linear_in(var)
+        return linear[0].constant if linear else None
+
     def divide(self, divisor: Poly) -> tuple[Poly, Poly]:
         """(quotient, remainder) with `self == quotient * divisor + remainder`, taking out what divides evenly."""
         lead = max(divisor.terms, key=lambda monomial: (len(monomial), [rank(atom) for atom in monomial]))

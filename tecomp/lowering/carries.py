@@ -60,5 +60,5 @@ def _follows(load: Load, store: Stmt, step: Var) -> bool:
     """Whether it reads what `store` wrote one step ago."""
     if not isinstance(store, Store) or store.buffer is not load.buffer or not load.args[0].pure:
         return False
-    linear, lead = Poly.of(load.args[0]).linear_in(step), (Poly.of(store.indices[0]) - load.args[0]).constant
-    return linear is not None and bool(lead) and linear[0].constant == lead
+    lead = (Poly.of(store.indices[0]) - load.args[0]).constant
+    return bool(lead) and Poly.of(load.args[0]).slope(step) == lead

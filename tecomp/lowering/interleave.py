@@ -41,7 +41,7 @@ def _are_full(*loops: For) -> bool:
 
 
 def _steps(index: Expr, *loops: For) -> list[int | None]:
-    return [step and step[0].constant for step in [Poly.of(index).linear_in(loop.var) for loop in loops]]
+    return [Poly.of(index).slope(loop.var) for loop in loops]
 
 
 def _fills_gaps(loop: For, vector: For, store: Store) -> bool:

@@ -62,8 +62,8 @@ def _next_tile(loop: Stmt) -> Stmt:
             return loop
     hints, width = [], vectors.bound * lanes.bound
     for load in _plain_loads(values):
-        across, down = _step(load, lanes.var), _step(load, loop.var)
-        if rows.var not in load.free and across and across.constant == 1 and down and down.constant is None:
+        across, down = Poly.of(load.args[0]).slope(lanes.var), _step(load, loop.var)
+        if rows.var not in load.free and across == 1 and down and down.constant is None:
             first = substitute(load.args[0], {lanes.var: ZERO, vectors.var: ZERO})
             hints += _lines(load, make.add(first, width), width)
     return replace(loop, body=(*hints, *loop.body))

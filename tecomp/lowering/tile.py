@@ -161,8 +161,7 @@ class Tile:
         if self.nest.lane not in self.data:
             return True
         address = self.nest.facts.normal(make.total(map(make.mul, cells.indices, cells.buffers[0].strides)))
-        linear = address.linear_in(self.nest.var[self.nest.lane])
-        return linear is not None and linear[0].constant == 1
+        return address.slope(self.nest.var[self.nest.lane]) == 1
 
     def _fills(self, leaves: Sequence[Var]) -> Expr:
         """Whether these data loops run in full all over the tile. Each is shortest at the others' last steps."""

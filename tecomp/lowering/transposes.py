@@ -100,7 +100,7 @@ def _crosses(load: Load, loop: For, vector: For) -> bool:
     index = load.args[0]
     if not _is_plain(load, vector):
         return False
-    along, across = Poly.of(index).linear_in(loop.var), Poly.of(index).linear_in(vector.var)
-    if not along or along[0].constant != 1 or vector.var not in index.free or load.buffer in written(vector.body):
+    along, across = Poly.of(index).slope(loop.var), Poly.of(index).slope(vector.var)
+    if along != 1 or vector.var not in index.free or load.buffer in written(vector.body):
         return False
-    return not across or across[0].constant is None or abs(across[0].constant) >= vector.bound
+    return across is None or abs(across) >= vector.bound
