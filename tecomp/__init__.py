@@ -1,14 +1,14 @@
 """tecomp: write a tensor's element formula once, and run it at every size."""
 
 from tecomp import nd, ops, te
+from tecomp.api.build import build
+from tecomp.api.kernel import Kernel
+from tecomp.api.load import load_module
+from tecomp.api.loop_program import auto_schedule, lower
 from tecomp.compat import TVMError, context, cpu, device, tir, topi
 from tecomp.display.views import install as _install_views
-from tecomp.driver.build import build
 from tecomp.driver.grad import grad, value_and_grad
 from tecomp.driver.jit import jit
-from tecomp.driver.kernel import Kernel
-from tecomp.driver.load import load_module
-from tecomp.driver.loop_program import auto_schedule, lower
 from tecomp.driver.torch_bridge import to_torch
 from tecomp.errors import (
     ArgumentError,

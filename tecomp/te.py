@@ -1,8 +1,8 @@
 """The formula language: variables, tensors, reductions and scalar functions."""
 
+from tecomp.api.loop_program import create_prim_func
 from tecomp.autodiff.gradient import gradient
 from tecomp.compat import schedule
-from tecomp.driver.loop_program import create_prim_func
 from tecomp.lang.algebra import from_sympy, to_sympy
 from tecomp.lang.te import (
     Tensor,

@@ -10,11 +10,11 @@ from tecomp.codegen.statements import Writer
 from tecomp.errors import deep_stack
 from tecomp.ir import dtypes, frame
 from tecomp.ir.expr import Cast, Var
-from tecomp.ir.loops import Buffer, Let, Program
+from tecomp.ir.loops import Buffer, Let, Procedure
 from tecomp.target import Target
 
 
-def emit_module(programs: Mapping[str, Program], target: Target) -> str:
+def emit_module(programs: Mapping[str, Procedure], target: Target) -> str:
     """The programs are flat, with no complex values and no unrolled loops. The keys are their symbols."""
     module = Module(target)
     with deep_stack:
@@ -23,7 +23,7 @@ def emit_module(programs: Mapping[str, Program], target: Target) -> str:
     return module.text()
 
 
-def _function(module: Module, program: Program) -> str:
+def _function(module: Module, program: Procedure) -> str:
     # LLVM sees a 16-bit float as an integer, so such a parameter is read as the double that its slot holds.
     halves = [param for param in program.params if isinstance(param, Var) and dtypes.is_half(param.dtype)]
     doubles: dict[Var | Buffer, Var] = {half: Var(half.name, "float64") for half in halves}

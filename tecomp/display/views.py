@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tecomp.api.kernel import Kernel
+from tecomp.api.loop_program import LoopProgram
+from tecomp.api.timing import Timing, duration, figure
 from tecomp.display import equations, latex, stage_graph
 from tecomp.display.markup import card, code, escape, faint, folded, grid, highlighted, listed, section, tag
-from tecomp.driver.kernel import Kernel
-from tecomp.driver.kernel_timing import Timing, duration, figure
-from tecomp.driver.loop_program import LoopProgram
 from tecomp.errors import public
 from tecomp.ir import graph
 from tecomp.ir.expr import Var

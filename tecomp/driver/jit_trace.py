@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tecomp.driver.build import build
+from tecomp.api.build import build
 from tecomp.driver.jit_symbols import FIXED_TYPES, Symbols
 from tecomp.driver.jit_trees import flatten, leaf_paths, unflatten
 from tecomp.errors import DefinitionError

@@ -1,7 +1,7 @@
 """How compiled code meets the runtime.
 
 A compiled program is `int64 f(int64 *frame)`. The frame is an array of 8-byte slots: a header, then one slot
-for each of `Program.params`, in order. A buffer's slot holds its address. An integer or a bool is widened to
+for each of `Procedure.params`, in order. A buffer's slot holds its address. An integer or a bool is widened to
 64 bits and a float is a double; no parameter is complex. The result is 0, a status below, or the positive site
 of a failed check.
 

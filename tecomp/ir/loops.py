@@ -134,7 +134,7 @@ Block = tuple[Stmt, ...]
 
 
 @dataclass(frozen=True)
-class Program:
+class Procedure:
     name: str
     params: tuple[Buffer | Var, ...]
     body: Block

@@ -37,7 +37,7 @@ from tecomp.ir.loops import (
     Invoke,
     Let,
     Prefetch,
-    Program,
+    Procedure,
     Stmt,
     Store,
     Transpose,
@@ -223,7 +223,7 @@ def format_shape(shape: Sequence[Expr]) -> str:
     return Printer().shape(shape)
 
 
-def format_program(program: Program) -> str:
+def format_procedure(program: Procedure) -> str:
     printer = Printer(Names())
     params = [
         f'{printer.name(param)}: Buffer({printer.shape(param.shape)}, "{param.dtype}")'

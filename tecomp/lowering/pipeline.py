@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tecomp.arith.facts import Facts
-from tecomp.ir.loops import Block, Program
+from tecomp.ir.loops import Block, Procedure
 from tecomp.lowering.carries import carry_recurrences
 from tecomp.lowering.effort import estimate_effort
 from tecomp.lowering.flatten import flatten
@@ -23,7 +23,7 @@ from tecomp.lowering.verify import verify
 
 VERIFY = False  # tests turn it on
 
-Pass = Callable[[Program, Facts], Program]
+Pass = Callable[[Procedure, Facts], Procedure]
 
 
 def _on_body(change: Callable[[Block], Block]) -> Pass:
@@ -50,7 +50,7 @@ PASSES: tuple[Pass, ...] = (
 )
 
 
-def run_passes(program: Program, facts: Facts) -> Program:
+def run_passes(program: Procedure, facts: Facts) -> Procedure:
     """`facts` hold at every call."""
     for run in PASSES:
         program = run(program, facts)
@@ -59,6 +59,6 @@ def run_passes(program: Program, facts: Facts) -> Program:
     return program
 
 
-def readable(program: Program, facts: Facts) -> Program:
+def readable(program: Procedure, facts: Facts) -> Procedure:
     """The loops as they were scheduled, for people."""
     return replace(program, body=simplify(program.body, facts))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tecomp.ir import dtypes, loops, make
 from tecomp.ir.expr import Call, Cast, Checked, Const, Expr, Load, Reduce, Reducer, Select, Var
-from tecomp.ir.loops import Allocate, Block, Buffer, Free, Invoke, Let, Program, Stmt, Store
+from tecomp.ir.loops import Allocate, Block, Buffer, Free, Invoke, Let, Procedure, Stmt, Store
 from tecomp.ir.terms import Term
 from tecomp.ir.traverse import walk
 from tecomp.lowering.complex_math import OPERATIONS, Complex, multiply_add
@@ -20,7 +20,7 @@ from tecomp.lowering.complex_math import OPERATIONS, Complex, multiply_add
 Parts = tuple[Expr, ...]
 
 
-def split_complex(program: Program) -> Program:
+def split_complex(program: Procedure) -> Procedure:
     statements = list(loops.statements(program.body))
     nodes = walk(*loops.all_expressions(program.body))
     allocated = [stmt.buffer for stmt in statements if isinstance(stmt, Allocate)]

@@ -12,7 +12,7 @@ from tecomp.ir.loops import (
     Free,
     If,
     Let,
-    Program,
+    Procedure,
     Store,
     Transpose,
     blocks,
@@ -23,7 +23,7 @@ from tecomp.ir.primitives import PRIMITIVES
 from tecomp.ir.traverse import walk
 
 
-def verify(program: Program) -> None:
+def verify(program: Procedure) -> None:
     """Raises AssertionError at the first fault."""
     _block(program.body, set(program.params))
 

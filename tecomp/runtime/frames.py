@@ -16,7 +16,7 @@ from typing import Any
 from tecomp.ir import dtypes, frame, make
 from tecomp.ir.expr import ONE, Const, Expr, Load, Reinterpret, Var
 from tecomp.ir.graph import Tensor
-from tecomp.ir.loops import Block, Buffer, Program, Store
+from tecomp.ir.loops import Block, Buffer, Procedure, Store
 from tecomp.runtime.arrays import Array, element_strides
 
 ITSELF = frame.HEADER  # the frame's own address, through which the binder and the guards reach every slot
@@ -47,11 +47,11 @@ class FrameLayout:
             value = Reinterpret(make.cast(value, "float64"), dtypes.INDEX)
         return Store(self._slots, (Const(slot),), make.cast(value, dtypes.INDEX))
 
-    def scalar_program(self, name: str, body: Block) -> Program:
+    def scalar_program(self, name: str, body: Block) -> Procedure:
         """A program whose statements use `load` and `store`."""
-        return Program(name, (self._slots,), body)
+        return Procedure(name, (self._slots,), body)
 
-    def fitted(self, program: Program, strides: Mapping[Var, tuple[Tensor, int]]) -> Program:
+    def fitted(self, program: Procedure, strides: Mapping[Var, tuple[Tensor, int]]) -> Procedure:
         """A planned program, with its parameters moved to their slots here."""
         unused = Var("unused")
         slots = {self.strides[tensor][axis]: var for var, (tensor, axis) in strides.items()}

@@ -8,7 +8,7 @@ from IPython.core.formatters import DisplayFormatter
 
 import tecomp
 from tecomp import te
-from tecomp.driver.kernel_timing import Timing
+from tecomp.api.timing import Timing
 
 NAME = "<script>é&$"
 n = te.var("n")

@@ -17,7 +17,8 @@ from numpy.testing import assert_array_equal
 
 import tecomp
 from tecomp import te
-from tecomp.driver import plan, variants
+from tecomp.calls import variants
+from tecomp.compiler import plan
 from tecomp.target import host_target
 
 m, k, n = te.var("m"), te.var("k"), te.var("n")

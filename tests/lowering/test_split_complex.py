@@ -8,7 +8,7 @@ import pytest
 import tecomp
 from tecomp import te
 from tecomp.ir.expr import Const, Load, Var
-from tecomp.ir.loops import Buffer, Program, Store
+from tecomp.ir.loops import Buffer, Procedure, Store
 from tecomp.lowering.split_complex import split_complex
 from tests.support.data import random_array
 from tests.support.elementwise import assert_same, elementwise, pairs
@@ -150,7 +150,7 @@ def test_a_callback_sees_ordinary_complex_arrays():
 def test_a_real_program_is_returned_as_it_is():
     i = Var("i")
     buffer = Buffer("A", "float32", (Const(4),), (Const(1),), "argument")
-    program = Program("f", (buffer, i), (Store(buffer, (Const(0),), Load(buffer, (i,))),))
+    program = Procedure("f", (buffer, i), (Store(buffer, (Const(0),), Load(buffer, (i,))),))
     assert split_complex(program) is program
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import tecomp
 from tecomp import te
-from tecomp.driver import variants
+from tecomp.calls import variants
 from tecomp.runtime import cache
 from tecomp.runtime.recent import Recent
 from tests.storage import samples
@@ -55,7 +55,7 @@ def test_a_warm_process_neither_schedules_nor_generates_code(folder):
     """
     forbid = """
         import llvmlite.binding
-        llvmlite.binding.parse_assembly = tecomp.driver.variants.plan = tecomp.driver.variants.emit_module = None
+        llvmlite.binding.parse_assembly = tecomp.calls.variants.plan = tecomp.calls.variants.emit_module = None
     """
     run_python(calls, PYTHONHASHSEED=1)
     before = sorted(folder.iterdir())

@@ -32,7 +32,7 @@ def compiles(client):
     """Gives the number of times that each worker has run the scheduler during the test."""
 
     def count(dask_worker):
-        variants = tecomp.driver.variants
+        variants = tecomp.calls.variants
         plan = vars(dask_worker).setdefault("real_plan", variants.plan)
         dask_worker.plans = []
         variants.plan = lambda *args: dask_worker.plans.append(None) or plan(*args)

@@ -12,9 +12,9 @@ import pytest
 import tecomp
 from tecomp import target, te
 from tecomp.arith.evaluate import evaluate
-from tecomp.driver import export_c, export_programs
 from tecomp.ir import make
 from tecomp.ir.expr import Var
+from tecomp.storage.export import c_source, procedures
 from tests.storage import samples
 from tests.support.guard import LAYOUTS, guarded, guarded_empty, is_blank
 from tests.support.pages import ROOT
@@ -177,7 +177,7 @@ def test_a_call_gets_the_size_class_that_the_scheduler_would_choose():
         return "huge" if decide(make.lt(1000, n), True) else "large"
 
     def chosen(limit):
-        classes = export_programs._size_classes(planner, limit)
+        classes = procedures._size_classes(planner, limit)
         return [[plan for plan, fits in classes if evaluate(fits, {n: size})][-1] for size in (5, 50, 500, 5000)]
 
     assert chosen(8) == ["tiny", "small", "large", "huge"]
@@ -310,7 +310,7 @@ def test_without_a_working_linker_the_error_points_to_tar(linker, message, tmp_p
 
 
 def test_every_extension_that_a_target_may_use_is_looked_for():
-    assert {name for bits in export_c._CPUID.values() for name in bits} == target._X86_FEATURES - {"sse", "sse2"}
+    assert {name for bits in c_source._CPUID.values() for name in bits} == target._X86_FEATURES - {"sse", "sse2"}
 
 
 @needs("qemu-x86_64")

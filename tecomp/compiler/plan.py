@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from tecomp.auto.scheduler import complete
 from tecomp.auto.sizes import Decide
+from tecomp.compiler.explanation import explain
 from tecomp.contract import Contract
-from tecomp.driver.explanation import explain
 from tecomp.errors import ScheduleError, deep_stack
 from tecomp.ir.expr import Var
 from tecomp.ir.graph import Operation, Tensor, operations
-from tecomp.ir.loops import Program
-from tecomp.ir.printer import format_program
+from tecomp.ir.loops import Procedure
+from tecomp.ir.printer import format_procedure
 from tecomp.lazy import lazy
 from tecomp.lowering.arguments import Layout, argument_buffers
 from tecomp.lowering.pipeline import readable, run_passes
@@ -30,12 +30,12 @@ class Plan:
     """`nests` is the program as scheduled. Its parameters are the arrays, the contract's variables, then `strides`."""
 
     schedule: Schedule
-    nests: Program
+    nests: Procedure
     strides: Mapping[Var, tuple[Tensor, int]]
     stages: list[list[Stage]]  # of each top-level nest
 
     @lazy
-    def program(self) -> Program:
+    def program(self) -> Procedure:
         """Ready for code generation."""
         with deep_stack:
             return run_passes(self.nests, self.schedule.facts)
@@ -43,7 +43,7 @@ class Plan:
     @property
     def loops(self) -> str:
         with deep_stack:
-            return format_program(readable(self.nests, self.schedule.facts))
+            return format_procedure(readable(self.nests, self.schedule.facts))
 
     @property
     def explanation(self) -> str:
@@ -89,4 +89,6 @@ def plan(
         if auto:
             complete(schedule, contract.outputs, target, decide)
         body, stages = lower_stages(schedule, buffers, target)
-        return Plan(schedule, Program(name, (*buffers.values(), *contract.variables, *strides), body), strides, stages)
+        return Plan(
+            schedule, Procedure(name, (*buffers.values(), *contract.variables, *strides), body), strides, stages
+        )

@@ -10,7 +10,6 @@ from string import Template
 import numpy as np
 
 from tecomp.contract import Contract, Refusal
-from tecomp.driver.export_programs import Programs
 from tecomp.ir import dtypes, limits
 from tecomp.ir.expr import Var
 from tecomp.ir.graph import Placeholder, Tensor
@@ -18,6 +17,7 @@ from tecomp.ir.printer import format_shape
 from tecomp.runtime.arrays import Array
 from tecomp.runtime.frames import ITSELF
 from tecomp.runtime.pool import MAX_THREADS
+from tecomp.storage.export.procedures import Programs
 from tecomp.storage.vocabulary import VERSION
 from tecomp.target import Target
 
@@ -83,7 +83,7 @@ class Interface:
     def header(self, library: str) -> str:
         width = max(map(len, self._labels.values()))
         lines = [f" *   {label:<{width}}  {_comment(self._describe(arg))}" for arg, label in self._labels.items()]
-        return Template(_text("export_header.h")).substitute(
+        return Template(_text("header.h")).substitute(
             library=_comment(library),
             name=self._name,
             version=VERSION,
@@ -104,7 +104,7 @@ class Interface:
                 "#define _GNU_SOURCE",
                 self.header(self._name),
                 *[f"#define {name} {value}" for name, value in constants.items()],
-                _text("export_support.c"),
+                _text("support.c"),
                 f"const struct feature features[] = {{{''.join(_features(target))}{{0}}}};",
                 f"compiled {symbols};",
                 f"compiled *const variants[] = {{{symbols}}};",

@@ -11,12 +11,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tecomp.calls.arguments import Form, Parameters, check_outputs
+from tecomp.calls.binder import binder_program
+from tecomp.calls.variants import RUN, Loaded, Variants
 from tecomp.codegen.module import emit_module
 from tecomp.contract import Contract
 from tecomp.contract.messages import assignments
-from tecomp.driver.kernel_arguments import Form, Parameters, check_outputs
-from tecomp.driver.kernel_binder import binder_program
-from tecomp.driver.variants import RUN, Loaded, Variants
 from tecomp.errors import LibraryError, public
 from tecomp.ir import dtypes, frame
 from tecomp.ir.expr import Var

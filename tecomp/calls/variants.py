@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from tecomp.arith.evaluate import evaluate
 from tecomp.codegen.module import emit_module
+from tecomp.compiler.plan import Plan, plan
 from tecomp.contract import Contract
-from tecomp.driver.plan import Plan, plan
 from tecomp.ir import make
 from tecomp.ir.expr import Expr, Var
 from tecomp.ir.graph import Callback

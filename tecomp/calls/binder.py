@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tecomp.contract import Contract, Refusal
-from tecomp.driver import work
-from tecomp.driver.kernel_arguments import Form
+from tecomp.calls.arguments import Form
+from tecomp.contract import Contract, Refusal, counts
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import TRUE, Call, Const, Var
-from tecomp.ir.loops import Fail, If, Let, Program, Stmt
+from tecomp.ir.loops import Fail, If, Let, Procedure, Stmt
 from tecomp.runtime.frames import LONG, FrameLayout
 
 # Giving up the GIL costs about 50 ns, but getting it back from a busy thread costs milliseconds. This many steps
@@ -17,7 +16,7 @@ from tecomp.runtime.frames import LONG, FrameLayout
 LONG_STEPS = 100_000
 
 
-def binder_program(contract: Contract, layout: FrameLayout, form: Form) -> Program:
+def binder_program(contract: Contract, layout: FrameLayout, form: Form) -> Procedure:
     """From the given sizes and numbers in a frame, it fills in the variables, the outputs' sizes and `LONG`."""
     binding = contract.binding(form.with_outputs, [contract.keywords[name] for name in form.names])
     body: list[Stmt] = [stmt for var in binding.given for stmt in _given(var, layout)]
@@ -27,7 +26,7 @@ def binder_program(contract: Contract, layout: FrameLayout, form: Form) -> Progr
     body += [layout.store(slot, var) for var, slot in layout.variable.items() if var not in binding.given]
     for tensor in () if form.with_outputs else contract.outputs:
         body += map(layout.store, layout.sizes[tensor], tensor.shape)
-    steps = work.steps(contract)
+    steps = counts.steps(contract)
     body.append(layout.store(LONG, TRUE if steps is None else make.lt(Const(LONG_STEPS, "float64"), steps)))
     return layout.scalar_program("binder", tuple(body))
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tecomp.auto.sizes import Decide
+from tecomp.compiler.plan import Plan, plan
 from tecomp.contract import Contract
-from tecomp.driver.plan import Plan, plan
 from tecomp.ir import make
 from tecomp.ir.expr import Const, Expr, Var
-from tecomp.ir.loops import Let, Program
+from tecomp.ir.loops import Let, Procedure
 from tecomp.lowering.arguments import Layout
 from tecomp.runtime.frames import FrameLayout
 from tecomp.storage.definition import Definition
@@ -25,14 +25,14 @@ class Programs(NamedTuple):
     frame: FrameLayout
     scalars: tuple[Var, ...]  # the variables in the argument list, then those that no array determines
     choice_slot: int  # holds the call's layout before `binder`, and the number of its variant after
-    binder: Program
-    variants: tuple[Program, ...]
+    binder: Procedure
+    variants: tuple[Procedure, ...]
 
 
 def library_programs(definition: Definition, contract: Contract, target: Target) -> Programs:
     tensors = contract.arrays
     frame = FrameLayout(tensors, contract.variables)
-    variants: list[Program] = []
+    variants: list[Procedure] = []
 
     def add(layouts: Sequence[Layout], limit: int) -> Expr:
         """Plan the variants for these layouts. Gives the number of the one for a call's sizes."""
@@ -47,7 +47,7 @@ def library_programs(definition: Definition, contract: Contract, target: Target)
             variants.append(frame.fitted(result.program, result.strides))
         return number
 
-    # In the order of `enum layout` in export_support.c.
+    # In the order of `enum layout` in support.c.
     dense = add(["dense"] * len(tensors), MAX_SIZE_CLASSES)
     rows = add([(len(tensor.shape) - 1,) if tensor.shape else () for tensor in tensors], 1)
     general = add([()] * len(tensors), 1)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tecomp.driver.kernel import Kernel
-from tecomp.driver.loop_program import definition_of
+from tecomp.api.kernel import Kernel
+from tecomp.api.loop_program import definition_of
 from tecomp.errors import public
 from tecomp.storage.definition import DEFAULT_NAME, Definition
 

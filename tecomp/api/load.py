@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from tecomp.driver.kernel import Kernel
+from tecomp.api.kernel import Kernel
 from tecomp.errors import LibraryError, public
 from tecomp.runtime.files import read_file
 from tecomp.storage import kernels, trailer

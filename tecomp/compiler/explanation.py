@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tecomp.arith.facts import Facts
 from tecomp.ir import dtypes, make
 from tecomp.ir.graph import Callback, Scan
-from tecomp.ir.loops import Allocate, Block, For, Program, blocks
+from tecomp.ir.loops import Allocate, Block, For, Procedure, blocks
 from tecomp.ir.printer import format_expr, format_shape
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
@@ -16,7 +16,7 @@ from tecomp.schedule.stage import Stage
 _MOST_NAMES = 20
 
 
-def explain(schedule: Schedule, groups: Sequence[Sequence[Stage]], program: Program) -> str:
+def explain(schedule: Schedule, groups: Sequence[Sequence[Stage]], program: Procedure) -> str:
     inlined = [stage.name for stage in schedule.stages.values() if stage.inlined]
     more = f" and {len(inlined) - _MOST_NAMES} more" if len(inlined) > _MOST_NAMES else ""
     lines = [f"inlined: {', '.join(inlined[:_MOST_NAMES]) or 'nothing'}{more}"]

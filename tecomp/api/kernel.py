@@ -11,14 +11,13 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from tecomp.api.timing import Timing, time_calls
 from tecomp.arith.evaluate import evaluate
+from tecomp.calls.arguments import parameters
+from tecomp.calls.caller import Caller
+from tecomp.calls.variants import RUN
 from tecomp.codegen.module import emit_module
-from tecomp.contract import Contract, derive_contract
-from tecomp.driver import export, work
-from tecomp.driver.kernel_arguments import parameters
-from tecomp.driver.kernel_calls import Caller
-from tecomp.driver.kernel_timing import Timing, time_calls
-from tecomp.driver.variants import RUN
+from tecomp.contract import Contract, counts, derive_contract
 from tecomp.errors import ArgumentError, LibraryError, public
 from tecomp.ir.expr import Var
 from tecomp.ir.printer import Printer
@@ -26,6 +25,7 @@ from tecomp.runtime.llvm import assembly
 from tecomp.runtime.ndarray import as_device
 from tecomp.storage import kernels
 from tecomp.storage.definition import Definition
+from tecomp.storage.export.library import export_library
 from tecomp.target import parse_target
 
 
@@ -136,7 +136,7 @@ class Kernel:
             call = functools.partial(self.__call__, *args, **named)
             call()
             values, size = self._caller.measure(*args, **named)
-            flops = work.flops(self._contract)
+            flops = counts.flops(self._contract)
             results = time_calls(call, number, repeat, min_repeat_ms / 1000)
             return Timing(results, None if flops is None else evaluate(flops, values), size)
 
@@ -153,7 +153,7 @@ class Kernel:
         ...     tecomp.load_module(f"{folder}/increment.tar")(np.zeros(2, "float32"))
         array([1., 1.], dtype=float32)
         """
-        export.export_library(self._definition, self._contract, path)
+        export_library(self._definition, self._contract, path)
 
     def __repr__(self) -> str:
         return f"<tecomp.Kernel {_headline(self._contract)}>"

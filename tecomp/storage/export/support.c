@@ -1,6 +1,6 @@
 /* What an exported kernel needs in place of Python: argument checks, the thread count, and the choice of a variant.
  *
- * export_c.py puts the kernel's header before this text, and the kernel's tables and entry points after it.
+ * c_source.py puts the kernel's header before this text, and the kernel's tables and entry points after it.
  */
 
 #include <pthread.h>

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tecomp.compiler.plan import Plan, plan
 from tecomp.contract import derive_contract
-from tecomp.driver.plan import Plan, plan
 from tecomp.errors import DefinitionError, public
 from tecomp.ir import graph
 from tecomp.ir.expr import Var
-from tecomp.ir.printer import format_program
+from tecomp.ir.printer import format_procedure
 from tecomp.lang.expr import Expr
 from tecomp.lang.tensor import Tensor
 from tecomp.lowering.pipeline import readable
@@ -42,7 +42,7 @@ class LoopProgram:
         print(self)
 
     def __str__(self) -> str:
-        return public(format_program)(self._program)
+        return public(format_procedure)(self._program)
 
     __repr__ = __str__
 

@@ -11,14 +11,14 @@ from pathlib import Path
 
 from tecomp.codegen.module import emit_module
 from tecomp.contract import Contract
-from tecomp.driver.export_c import BINDER, Interface, array_file, hidden_array, identifier, variant_symbol
-from tecomp.driver.export_programs import library_programs
 from tecomp.errors import LibraryError
 from tecomp.runtime import pool
 from tecomp.runtime.files import as_path, write_files
 from tecomp.runtime.llvm import compile_object
 from tecomp.storage import archive, kernels, trailer
 from tecomp.storage.definition import DEFAULT_NAME, Definition
+from tecomp.storage.export.c_source import BINDER, Interface, array_file, hidden_array, identifier, variant_symbol
+from tecomp.storage.export.procedures import library_programs
 from tecomp.target import Target, host_target, parse_target
 
 # `defs` makes a missing symbol an error now. `nodelete` keeps `dlclose` from unmapping a worker thread's code.

@@ -1,0 +1,1 @@
+"""From functions and programs to loaded machine code."""

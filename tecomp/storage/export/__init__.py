@@ -1,0 +1,1 @@
+"""Shared libraries, with their C headers."""
