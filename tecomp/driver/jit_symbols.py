@@ -13,7 +13,6 @@ from tecomp.ir.expr import Var
 from tecomp.lang import te
 from tecomp.lang.expr import Expr, describe, wrap
 from tecomp.lang.tensor import Tensor
-from tecomp.ops.sizes import NUMBER_ARGUMENTS, PLURAL_SIZES
 
 PLURAL = 2  # stands for every size but 0 and 1
 FIXED_TYPES = (str, bool, type(None))  # no symbol stands for these, so their values are part of a signature
@@ -54,8 +53,7 @@ class Symbols:
             self.inputs.append(holder := te.placeholder((), "complex128", name=name))
             return wrap(holder().node, weak=True)
         else:
-            variable = Var(name, "int64" if kind is int else "float64")
-            NUMBER_ARGUMENTS.add(variable)
+            variable = Var(name, "int64" if kind is int else "float64", role="number")
             symbol = wrap(variable)
         self.inputs.append(symbol)
         return symbol
@@ -63,7 +61,6 @@ class Symbols:
     def _size(self, name: str, size: int) -> int | Expr:
         if size < PLURAL:
             return size
-        variable = Var(name, nonnegative=True)
-        PLURAL_SIZES.add(variable)
+        variable = Var(name, nonnegative=True, role="plural")
         self.requirements.append(graph.Requirement(make.le(PLURAL, variable), "a size of 0 or 1 has its own trace"))
         return wrap(variable)

@@ -64,13 +64,17 @@ def _node(cls: type[E], key: Any, dtype: str, args: Sequence[Expr], pure: bool, 
 
 
 class Var(Expr):
-    """A size, a scalar parameter or a loop index. Its identity counts; its name is a label."""
+    """A size, a scalar parameter or a loop index. Its identity counts; its name is a label.
 
-    __slots__ = ("name", "nonnegative", "serial")
+    `role` is what operators may assume while a graph is defined: a "plural" size is at least 2, and a "number" is an
+    integer that nobody meant as a size, so it may be negative where a size may not.
+    """
+
+    __slots__ = ("name", "nonnegative", "role", "serial")
     _count = 0
 
-    def __init__(self, name: str, dtype: str = dtypes.INDEX, nonnegative: bool = False) -> None:
-        self.name, self.nonnegative = name, nonnegative
+    def __init__(self, name: str, dtype: str = dtypes.INDEX, nonnegative: bool = False, role: str = "") -> None:
+        self.name, self.nonnegative, self.role = name, nonnegative, role
         self.dtype, self.args, self.free, self.depth, self.pure = dtype, (), frozenset([self]), 0, True
         Var._count += 1
         self.serial = Var._count  # order of creation: sort by it wherever a set's order would show

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import reprlib
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar
+from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 import numpy as np
 
@@ -20,9 +21,15 @@ from tecomp.lang.arithmetic import NUMPY_NAMES, OPERATIONS
 from tecomp.lang.promotion import Value, cast, convert, fits, number_value
 
 
+@functools.cache
+def whole_tensor_methods() -> Any:
+    """What operators and methods do to whole tensors. `ops` is written in this language, so it is imported on use."""
+    return importlib.import_module("tecomp.ops.methods")
+
+
 def _operate(op: str, left: Any, right: Any) -> Any:
     if is_whole_tensor_operation((left, right)):
-        return Whole._elementwise(op, left, right)
+        return whole_tensor_methods().operate(op, left, right)
     if op in ("eq", "ne") and not isinstance(right, _OPERAND_TYPES):
         return NotImplemented
     return call(op, left, right)
@@ -128,9 +135,6 @@ class Whole(Symbolic):
     """A whole tensor, as far as scalars need to know it."""
 
     __slots__ = ()
-
-    # `ops` is written in this language, so it hands this in through `tensor.install`.
-    _elementwise: ClassVar[Callable[..., Any]]
 
     @property
     def ndim(self) -> int:
@@ -405,7 +409,7 @@ def dispatch(op: str, *operands: Any) -> Any:
     """`call` on scalars; on whole tensors, the same at every element."""
     if not is_whole_tensor_operation(operands):
         return call(op, *operands)
-    result = Whole._elementwise(op, *operands)
+    result = whole_tensor_methods().operate(op, *operands)
     if result is NotImplemented:
         raise DefinitionError(f"expected tensors, arrays and numbers, but got {', '.join(map(describe, operands))}")
     return result

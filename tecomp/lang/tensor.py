@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -23,11 +23,24 @@ from tecomp.lang.expr import (
     index_node,
     is_indexed,
     value_of,
+    whole_tensor_methods,
     wrap_axis,
     wrap_size,
 )
 from tecomp.lang.promotion import Value
 from tecomp.lazy import lazy
+
+
+def _method(name: str) -> Callable[..., Any]:
+    def method(self: Tensor, /, *args: Any, **options: Any) -> Any:
+        return self._call_method(name, args, options)
+
+    method.__name__, method.__qualname__, method.__doc__ = name, f"Tensor.{name}", f"As NumPy's `ndarray.{name}`."
+    return public(method)
+
+
+def _property(name: str) -> Any:
+    return property(_method(name))
 
 
 class Tensor(Whole):
@@ -39,7 +52,12 @@ class Tensor(Whole):
     Tensor(A: float32 (n, 3))
     """
 
-    _subscript: ClassVar[Callable[[Tensor, Any], Tensor]]
+    sum, prod, mean, var, std, cumsum = map(_method, "sum prod mean var std cumsum".split())
+    min, max, argmin, argmax, any, all = map(_method, "min max argmin argmax any all".split())
+    astype, clip, round, conj, copy, take = map(_method, "astype clip round conj copy take".split())
+    reshape, ravel, flatten, squeeze = map(_method, "reshape ravel flatten squeeze".split())
+    transpose, swapaxes = map(_method, "transpose swapaxes".split())
+    T, real, imag, size = map(_property, "T real imag size".split())
 
     def __init__(self, node: graph.Tensor) -> None:
         self.node = node
@@ -74,7 +92,7 @@ class Tensor(Whole):
         indices = key if isinstance(key, tuple) else (key,)
         if any(map(is_indexed, indices)) or (scope.in_formula() and not any(map(_selects_many, indices))):
             return _Subscripted(self, indices)
-        return Tensor._subscript(self, key)
+        return whole_tensor_methods().subscript(self, key)
 
     @public
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
@@ -126,13 +144,24 @@ class Tensor(Whole):
     def __repr__(self) -> str:
         return f"Tensor({self.name}: {self.dtype} {format_shape(self.node.shape)})"
 
-    if TYPE_CHECKING:
+    def _call_method(self, name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
+        return whole_tensor_methods().call_method(name, (self, *args), options)
 
-        def __getattr__(self, name: str) -> Any: ...  # what `install` adds
+    @public
+    def __matmul__(self, other: Any) -> Any:
+        return whole_tensor_methods().matmul(self, other)
 
-        def __matmul__(self, other: Any) -> Tensor: ...
+    @public
+    def __rmatmul__(self, other: Any) -> Any:
+        return whole_tensor_methods().matmul(other, self)
 
-        def __rmatmul__(self, other: Any) -> Tensor: ...
+    @public
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return whole_tensor_methods().array_ufunc(ufunc, method, inputs, options)
+
+    @public
+    def __array_function__(self, function: Any, types: Any, args: Any, options: dict[str, Any]) -> Any:
+        return whole_tensor_methods().array_function(function, types, args, options)
 
 
 class _Comparison(Tensor):
@@ -143,7 +172,7 @@ class _Comparison(Tensor):
 
     @lazy
     def node(self) -> graph.Tensor:
-        node: graph.Tensor = public(Whole._elementwise)(self._op, self._left, self._right).node
+        node: graph.Tensor = public(whole_tensor_methods().operate)(self._op, self._left, self._right).node
         _tensors[id(node)] = self
         return node
 
@@ -268,12 +297,3 @@ def tensor_nodes(tensors: Any, role: str) -> list[graph.Tensor]:
         if not isinstance(item, Tensor):
             raise DefinitionError(f"{role} must be a tensor or a list of tensors, but got {describe(item)}")
     return [item.node for item in items]
-
-
-def install(
-    *, elementwise: Callable[..., Any], subscript: Callable[[Tensor, Any], Tensor], methods: Mapping[str, Any]
-) -> None:
-    """Give tensors what only `ops` can do. `elementwise(op, *operands)` takes the names of `arithmetic.OPERATIONS`."""
-    Whole._elementwise, Tensor._subscript = elementwise, subscript
-    for name, method in methods.items():
-        setattr(Tensor, name, method)

@@ -1,6 +1,6 @@
 """Whole-tensor operators with NumPy's names and meanings. They are written in `te`, so they fuse with any compute."""
 
-from tecomp.ops import methods, nn
+from tecomp.ops import nn
 from tecomp.ops.creation import arange, asarray, full, ones, ones_like, zeros, zeros_like
 from tecomp.ops.einstein import einsum
 from tecomp.ops.elementwise import (
@@ -196,5 +196,3 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]  # fmt: skip
-
-methods.install()

@@ -1,4 +1,4 @@
-"""Gives tensors their operators, methods and indexing, and takes over NumPy's functions on them."""
+"""What a tensor's operators, methods and indexing do, and NumPy's functions when they are given one."""
 
 from __future__ import annotations
 
@@ -9,17 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from tecomp.errors import DefinitionError, public
-from tecomp.lang import tensor
+from tecomp.errors import DefinitionError
 from tecomp.lang.arithmetic import NUMPY_NAMES
-from tecomp.lang.expr import Expr, is_whole_tensor_operation
+from tecomp.lang.expr import Expr, Symbolic, is_whole_tensor_operation
 from tecomp.lang.tensor import Tensor
 from tecomp.ops import creation, einstein, elementwise, joining, products, reductions, shapes, slicing
 from tecomp.ops.operands import is_operand
 from tecomp.ops.sizes import product
 
 _REDUCTIONS = "sum prod mean var std min max argmin argmax any all cumsum"
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{
         name: getattr(module, name)
         for module, names in (
@@ -66,8 +65,16 @@ def _is_scalar_formula(operands: Any) -> bool:
     return any(isinstance(x, Expr) for x in operands) and not is_whole_tensor_operation(operands)
 
 
-def _array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-    if _is_scalar_formula(inputs):
+def _any_foreign(types: Any, protocol: str) -> bool:
+    """Whether another library's type takes part, which then gets its turn to answer."""
+    ours = (Symbolic, np.ndarray)
+    return any(
+        hasattr(kind, protocol) and not issubclass(kind, ours) and not hasattr(kind, "__dlpack__") for kind in types
+    )
+
+
+def array_ufunc(ufunc: np.ufunc, method: str, inputs: Any, options: dict[str, Any]) -> Any:
+    if _is_scalar_formula(inputs) or _any_foreign(map(type, inputs), "__array_ufunc__"):
         return NotImplemented
     name = ufunc.__name__
     if method != "__call__" or (name not in NUMPY_NAMES and name != "matmul"):
@@ -81,61 +88,42 @@ def _array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **opt
     return elementwise.ufunc(name, *inputs)
 
 
-def _array_function(self: Tensor, function: Any, types: Any, args: Any, options: dict[str, Any]) -> Any:
-    if _is_scalar_formula(args):
+def array_function(function: Any, types: Any, args: Any, options: dict[str, Any]) -> Any:
+    if _is_scalar_formula(args) or _any_foreign(types, "__array_function__"):
         return NotImplemented
     module = function.__module__.replace("numpy", "np", 1)
     spelling = f"{module}.{function.__name__}"
-    if module != "np" or function.__name__ not in _FUNCTIONS:
+    if module != "np" or function.__name__ not in FUNCTIONS:
         raise _unsupported(spelling)
-    return _call_as(spelling, _FUNCTIONS[function.__name__], args, options)
-
-
-def _method(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def method(*args: Any, **options: Any) -> Any:
-        return _call_as(f"the method {name}", function, args, options)
-
-    return public(method)
+    return _call_as(spelling, FUNCTIONS[function.__name__], args, options)
 
 
 def _gathering(function: Callable[[Tensor, Any], Tensor], default: Any) -> Callable[..., Tensor]:
     """`x.reshape(2, 3)` is `x.reshape((2, 3))`."""
-
-    def method(self: Tensor, *items: Any) -> Tensor:
-        return function(self, items[0] if len(items) == 1 else items or default)
-
-    method.__name__, method.__doc__ = function.__name__, function.__doc__
-    return method
+    return lambda x, *items: function(x, items[0] if len(items) == 1 else items or default)
 
 
-def _operate(op: str, *operands: Any) -> Any:
+_METHODS: dict[str, Callable[..., Any]] = FUNCTIONS | {
+    "flatten": shapes.ravel,
+    "conj": elementwise.conj,
+    "reshape": _gathering(shapes.reshape, ()),
+    "transpose": _gathering(shapes.transpose, None),
+    "T": shapes.transpose,
+    "size": lambda x: product(x.shape),
+}
+
+
+def call_method(name: str, args: Any, options: dict[str, Any]) -> Any:
+    return _call_as(f"the method {name}", _METHODS[name], args, options)
+
+
+def operate(op: str, *operands: Any) -> Any:
+    """`op` is a name in `arithmetic.OPERATIONS`."""
     return elementwise.elementwise(op, *operands) if all(map(is_operand, operands)) else NotImplemented
 
 
-def _matmul(a: Any, b: Any) -> Any:
+def matmul(a: Any, b: Any) -> Any:
     return products.matmul(a, b) if is_operand(a) and is_operand(b) else NotImplemented
 
 
-def install() -> None:
-    plain = {
-        name: _FUNCTIONS[name] for name in f"{_REDUCTIONS} astype clip round ravel swapaxes squeeze take copy".split()
-    }
-    plain |= {
-        "flatten": shapes.ravel,
-        "conj": elementwise.conj,
-        "reshape": _gathering(shapes.reshape, ()),
-        "transpose": _gathering(shapes.transpose, None),
-    }
-    methods = {
-        **{name: _method(name, function) for name, function in plain.items()},
-        "T": property(shapes.transpose),
-        "real": property(elementwise.real),
-        "imag": property(elementwise.imag),
-        "size": property(lambda self: product(self.shape), doc="The number of elements."),
-        "__matmul__": public(_matmul),
-        "__rmatmul__": public(lambda self, other: _matmul(other, self)),
-        "__array_ufunc__": public(_array_ufunc),
-        "__array_function__": public(_array_function),
-    }
-    tensor.install(elementwise=_operate, subscript=slicing.subscript, methods=methods)
+subscript = slicing.subscript

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -18,13 +17,9 @@ from tecomp.lang.expr import Expr, index_node, wrap
 Size: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Size, ...]"
 
-# The variables of `jit`'s traces: sizes, which are at least 2, and integer arguments, which may be anything.
-PLURAL_SIZES: weakref.WeakSet[ir.Var] = weakref.WeakSet()
-NUMBER_ARGUMENTS: weakref.WeakSet[ir.Var] = weakref.WeakSet()
-
 
 def _facts(node: ir.Expr, sizes: Iterable[Size]) -> Facts:
-    known = [make.le(2, var) for var in sorted(node.free, key=lambda var: var.serial) if var in PLURAL_SIZES]
+    known = [make.le(2, var) for var in sorted(node.free, key=lambda var: var.serial) if var.role == "plural"]
     known += [make.le(0, size.node) for size in sizes if isinstance(size, Expr)]
     return Facts().assuming(make.all_of(known))
 
@@ -51,7 +46,7 @@ def same(a: Size, b: Size) -> bool:
 
 
 def is_number_argument(value: Size) -> bool:
-    return isinstance(value, Expr) and value.node in NUMBER_ARGUMENTS
+    return isinstance(value, Expr) and isinstance(value.node, ir.Var) and value.node.role == "number"
 
 
 def product(sizes: Iterable[Size]) -> Size:
