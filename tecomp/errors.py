@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import os
 import sys
 import threading
@@ -149,12 +150,14 @@ def _user_frames(traceback: TracebackType | None) -> TracebackType | None:
 
 
 class _DeepStack:
-    """Raises Python's recursion limit while any thread is inside the compiler.
+    """Raises Python's recursion limit, and makes its collections rarer, while any thread is inside the compiler.
 
-    Passes recurse once per level of an expression, whose depth `ir.limits` bounds.
+    Passes recurse once per level of an expression, whose depth `ir.limits` bounds. They make many objects and few
+    cycles, so frequent collections would only visit the same graph again and again.
     """
 
     FRAMES = 50_000
+    COLLECTIONS = 100  # times rarer; trades time for the memory that cycles hold meanwhile
 
     def __init__(self) -> None:
         self._reset()
@@ -163,19 +166,21 @@ class _DeepStack:
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._users = 0
-        self._saved = sys.getrecursionlimit()
+        self._saved, self._threshold = sys.getrecursionlimit(), gc.get_threshold()[0]
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._saved = sys.getrecursionlimit()
+                self._saved, self._threshold = sys.getrecursionlimit(), gc.get_threshold()[0]
                 sys.setrecursionlimit(self._saved + self.FRAMES)
+                gc.set_threshold(min(self._threshold * self.COLLECTIONS, 2**31 - 1))
             self._users += 1
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             if self._users == 1:
                 sys.setrecursionlimit(self._saved)
+                gc.set_threshold(self._threshold)
             self._users = max(self._users - 1, 0)
 
 

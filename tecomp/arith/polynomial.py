@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -21,9 +20,9 @@ _LIMIT = 2**63
 
 def rank(atom: Expr) -> Any:
     """A sort key that depends on structure and on the order in which variables were made, and on nothing else."""
-    if not hasattr(atom, "rank"):
-        for node in walk(atom, enter=lambda node: not hasattr(node, "rank")):
-            if not hasattr(node, "rank"):
+    if atom.rank is None:
+        for node in walk(atom, enter=lambda node: node.rank is None):
+            if node.rank is None:
                 label = node.op if isinstance(node, Call) else repr(node.value) if isinstance(node, Const) else ""
                 latest = max([var.serial for var in node.free], default=0)
                 node.rank = (latest, node.depth, label, [arg.rank[:3] for arg in node.args], id(node))
@@ -43,30 +42,27 @@ class Poly:
 
     @staticmethod
     def of(value: Expr | Poly | int) -> Poly:
-        if isinstance(value, Poly):
-            return value
-        if isinstance(value, int):
-            return Poly({(): value} if value else {})
-        if not hasattr(value, "normal_form"):
-            for node in walk(value, enter=_unexpanded):
-                if not hasattr(node, "normal_form"):
-                    node.normal_form = _expand(node)
-        result: Poly = value.normal_form
-        return result
+        if isinstance(value, Expr):
+            result: Poly = value.normal_form or _normal_form(value)
+            return result
+        return value if isinstance(value, Poly) else Poly({(): value} if value else {})
 
     @staticmethod
     def atom(node: Expr) -> Poly:
         return Poly({(node,): 1})
 
     def __add__(self, other: Poly | Expr | int) -> Poly:
-        return self._plus(Poly.of(other), 1)
+        return self._plus(other, 1)
 
     def __sub__(self, other: Poly | Expr | int) -> Poly:
-        return self._plus(Poly.of(other), -1)
+        return self._plus(other, -1)
 
-    def _plus(self, other: Poly, sign: int) -> Poly:
+    def _plus(self, other: Poly | Expr | int, sign: int) -> Poly:
+        added = (other if isinstance(other, Poly) else Poly.of(other)).terms
+        if not added:
+            return self
         terms = self.terms.copy()
-        for monomial, coefficient in other.terms.items():
+        for monomial, coefficient in added.items():
             if total := terms.get(monomial, 0) + sign * coefficient:
                 terms[monomial] = total
             else:
@@ -79,8 +75,12 @@ class Poly:
     def __mul__(self, other: Poly | Expr | int) -> Poly:
         if isinstance(other, int):
             return Poly({monomial: c * other for monomial, c in self.terms.items()} if other else {})
+        other = Poly.of(other)
+        for one, factor in ((self, other.terms), (other, self.terms)):
+            if len(factor) == 1 and () in factor:
+                return one if factor[()] == 1 else one * factor[()]
         terms: dict[Monomial, int] = {}
-        for right, b in Poly.of(other).terms.items():
+        for right, b in other.terms.items():
             for left, a in self.terms.items():
                 monomial = tuple(sorted(left + right, key=rank)) if left and right else left or right
                 terms[monomial] = terms.get(monomial, 0) + a * b
@@ -102,7 +102,11 @@ class Poly:
     @property
     def varying(self) -> Poly:
         """Without its constant term."""
-        return Poly({key: c for key, c in self.terms.items() if key}) if () in self.terms else self
+        if () not in self.terms:
+            return self
+        terms = self.terms.copy()
+        del terms[()]
+        return Poly(terms)
 
     @property
     def free(self) -> frozenset[Var]:
@@ -112,12 +116,13 @@ class Poly:
 
     @property
     def pure(self) -> bool:
-        return all(atom.pure for monomial in self.terms for atom in monomial)
+        return False not in [atom.pure for monomial in self.terms for atom in monomial]
 
     @property
     def fits(self) -> bool:
         """Whether int64 holds every coefficient."""
-        return all(-_LIMIT <= c < _LIMIT for c in self.terms.values())
+        coefficients = self.terms.values()
+        return not coefficients or (min(coefficients) >= -_LIMIT and max(coefficients) < _LIMIT)
 
     def atoms(self) -> Iterator[Expr]:
         return iter({atom: None for monomial in self.terms for atom in monomial})
@@ -136,7 +141,11 @@ class Poly:
     def linear_in(self, var: Var) -> tuple[Poly, Poly] | None:
         """(coefficient, rest), both free of `var`, or None if there are no such two."""
         coefficient, rest = self.factor_out(var)
-        return None if var in coefficient.free or var in rest.free else (coefficient, rest)
+        for monomial in (*coefficient.terms, *rest.terms):
+            for atom in monomial:
+                if var in atom.free:
+                    return None
+        return coefficient, rest
 
     def slope(self, var: Var) -> int | None:
         """What each step of `var` adds, if that is one number."""
@@ -160,7 +169,7 @@ class Poly:
         if result is None:
             result = self._written()
             self._expr = weakref.ref(result)
-            if self.fits and not hasattr(result, "normal_form"):
+            if result.normal_form is None and self.fits:
                 result.normal_form = self
         return result
 
@@ -180,21 +189,35 @@ class Poly:
 
 
 def _product(monomial: Monomial, coefficient: int) -> Expr:
-    factors = [*reversed(monomial), *[Const(coefficient)] * (coefficient != 1 or not monomial)]
-    return functools.reduce(functools.partial(Call, "mul"), factors)
+    if not monomial:
+        return Const(coefficient)
+    product = monomial[-1]
+    for atom in monomial[-2::-1]:
+        product = Call("mul", product, atom)
+    return product if coefficient == 1 else Call("mul", product, Const(coefficient))
 
 
 def _term_order(term: tuple[Monomial, int]) -> Any:
     monomial, coefficient = term
-    return (not monomial, coefficient < 0, [rank(atom) for atom in reversed(monomial)])
+    return (not monomial, coefficient < 0, list(map(rank, reversed(monomial))))
 
 
 def is_ring_operation(node: Expr) -> bool:
     return isinstance(node, Call) and node.op in _RING
 
 
-def _unexpanded(node: Expr) -> bool:
-    return is_ring_operation(node) and not hasattr(node, "normal_form")
+def _normal_form(root: Expr) -> Any:
+    pending = [root]
+    while pending:
+        node = pending[-1]
+        if node.normal_form is None:
+            if type(node) is Call and node.op in _RING:
+                pending += [arg for arg in node.args if arg.normal_form is None]
+            if pending[-1] is not node:
+                continue
+            node.normal_form = _expand(node)
+        pending.pop()
+    return root.normal_form
 
 
 def _expand(node: Expr) -> Poly:
@@ -208,7 +231,7 @@ def _expand(node: Expr) -> Poly:
 def apply_ring(op: str, operands: list[Poly]) -> Poly | None:
     """add, sub, mul or neg; None if the result is too large to be of use."""
     a, b = operands[0], operands[-1]
-    if op == "mul":
+    if op == "mul" and (len(a.terms) > _MOST_TERMS or b.constant is None):
         degree = max(map(len, a.terms), default=0) + max(map(len, b.terms), default=0)
         if len(a.terms) * len(b.terms) > _MOST_TERMS or degree > _MOST_DEGREE:
             return None

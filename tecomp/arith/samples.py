@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Sequence
@@ -17,8 +18,9 @@ _FUNCTIONS = ("min", "max", "floordiv", "floormod")
 Column = Sequence[int]  # a value at each point
 
 
-def _scrambled(count: int, point: int) -> int:
-    return ((count + 1) * 0x9E3779B1 + point * 0x85EBCA6B) ** 2 >> 24
+@functools.lru_cache(maxsize=256)
+def _scrambled(count: int) -> Column:
+    return [((count + 1) * 0x9E3779B1 + point * 0x85EBCA6B) ** 2 >> 24 for point in range(len(_SCALES))]
 
 
 class Samples:
@@ -48,7 +50,7 @@ class Samples:
         if var in self._atoms or lows is None or highs is None:
             self._valid = [False] * len(_SCALES)
             return
-        picks = [_scrambled(len(self._atoms), point) for point in range(len(_SCALES))]
+        picks = _scrambled(len(self._atoms))
         self._atoms[var] = [
             (a, b, a + pick // 3 % (abs(b - a) + 1))[pick % 3] for a, b, pick in zip(lows, highs, picks, strict=True)
         ]
@@ -63,14 +65,15 @@ class Samples:
                     return None
                 term = column if term is None else list(map(operator.mul, term, column))
             if term is not None:
-                total = [t + coefficient * x for t, x in zip(total, term, strict=True)]
+                scaled = term if coefficient == 1 else map(operator.mul, term, itertools.repeat(coefficient))
+                total = list(map(operator.add, total, scaled))
         return total
 
     def _atom(self, atom: Expr) -> Column | None:
         if atom not in self._atoms:
             column = None
             if isinstance(atom, Var):
-                column = [_scrambled(len(self._atoms), point) % scale for point, scale in enumerate(_SCALES)]
+                column = list(map(operator.mod, _scrambled(len(self._atoms)), _SCALES))
             elif isinstance(atom, Call) and atom.op in _FUNCTIONS:
                 a, b = [self._column(Poly.of(arg)) for arg in atom.args]
                 if a and b:

@@ -47,11 +47,13 @@ class Value(NamedTuple):
         return not self.text.startswith("%")
 
     def __str__(self) -> str:
-        return f"{self.type} {self.text}"
+        return f"{llvm_type(self.dtype, self.lanes)} {self.text}"
 
 
 def constant(value: Any, dtype: str = dtypes.INDEX, lanes: int = 0) -> Value:
-    if dtype == "bool":
+    if dtype == dtypes.INDEX and type(value) is int and -(2**63) <= value < 2**63:
+        text = str(value)
+    elif dtype == "bool":
         text = "true" if value else "false"
     elif dtype == "float16":
         text = str(int(np.float16(value).view(np.int16)))
@@ -105,8 +107,8 @@ class Scope:
     def __init__(self, label: str, depth: int, repeats: bool) -> None:
         self.first = self.label = label  # `label` is the block that is being written
         self.depth, self.repeats = depth, repeats
+        self.ended = False
         self.lines: list[str] = []
-        self.cache: dict[Hashable, Any] = {}
         self.variables: dict[Value, tuple[Value, Value]] = {}  # of a loop: for each step, a variable and its start
 
 
@@ -117,6 +119,7 @@ class Builder:
         self.scopes = [Scope("entry", 0, repeats=False)]
         self.is_busy = False  # whether it has a loop or a vector
         self._count = 0
+        self._known: dict[Hashable, list[tuple[Scope, Any]]] = {}  # each value with the scope that computed it
 
     def fresh(self, prefix: str = "%v") -> str:
         self._count += 1
@@ -126,7 +129,8 @@ class Builder:
         self.scopes[-1].lines.append(text)
 
     def emit(self, text: str, dtype: str, lanes: int = 0) -> Value:
-        name = self.fresh()
+        self._count += 1
+        name = f"%v{self._count}"
         self.scopes[-1].lines.append(f"{name} = {text}")
         return Value(name, dtype, lanes)
 
@@ -150,7 +154,8 @@ class Builder:
     def call(self, name: str, args: Sequence[Value], dtype: str | None, lanes: int = 0) -> Value:
         """With no `dtype`, the function returns nothing."""
         result = llvm_type(dtype, lanes) if dtype else "void"
-        self.module.declarations[name] = f"declare {result} @{name}({', '.join([arg.type for arg in args])})"
+        if name not in self.module.declarations:
+            self.module.declarations[name] = f"declare {result} @{name}({', '.join([arg.type for arg in args])})"
         text = f"call {result} @{name}({', '.join(map(str, args))})"
         if dtype is None:
             self.line(text)
@@ -200,10 +205,23 @@ class Builder:
         return self.across("or", condition) if condition.lanes else condition
 
     def cached(self, key: Hashable) -> Any:
-        for scope in reversed(self.scopes):
-            if key in scope.cache:
-                return scope.cache[key]
+        """What was remembered under `key` in a scope that is open, or None."""
+        scopes = self.scopes
+        for scope, value in reversed(self._known.get(key, ())):
+            if scope.depth < len(scopes) and scopes[scope.depth] is scope:
+                return value
         return None
+
+    def remember(self, key: Hashable, value: Any) -> None:
+        """Until the current scope ends."""
+        known = self._known.setdefault(key, [])
+        while known and known[-1][0].ended:
+            known.pop()
+        known.append((self.scopes[-1], value))
+
+    def holder(self, key: Hashable) -> int:
+        """The depth of the scope from which `cached` takes its answer."""
+        return next(scope.depth for scope, _ in reversed(self._known[key]) if scope in self.scopes)
 
     def home(self, depth: int) -> int:
         """Where to put code that needs what `depth` defines: outside every loop it can be, but no further out."""
@@ -216,7 +234,7 @@ class Builder:
         """Remember a value that is safe to compute anywhere."""
         inner = self.scopes
         self.scopes = inner[: self.home(depth) + 1]
-        value = self.scopes[-1].cache[key] = make()
+        self.remember(key, value := make())
         self.scopes = inner
         return value
 
@@ -226,7 +244,7 @@ class Builder:
         scope = Scope(self.fresh("b"), len(outer), repeats)
         self.scopes = [*outer, scope]
         yield scope
-        self.scopes = outer
+        self.scopes, scope.ended = outer, True
 
     def start_block(self, label: str) -> None:
         self.line(f"{label}:")

@@ -29,12 +29,12 @@ class Evaluator:
 
     def value(self, node: Expr) -> Value:
         f = self.f
-        if isinstance(node, Const):
+        if type(node) is Const:
             return constant(node.value, node.dtype)
-        if isinstance(node, Var):
+        if type(node) is Var:
             return f.lookup(node)[0]
         if node.pure:
-            key = (node, f.vector.lanes if f.varies(node) else 0)
+            key = (node, 0 if node.free.isdisjoint(f.vector.varying) else f.vector.lanes)
             found: Value | None = f.cached(key)
             return found or f.hoisted(key, f.depth(node), lambda: self._compute(node))
         if isinstance(node, Reduce):
@@ -47,7 +47,9 @@ class Evaluator:
 
     def _widened(self, node: Expr, lanes: int) -> Value:
         f, value = self.f, self.value(node)
-        if value.lanes == lanes or value.is_constant:
+        if value.lanes == lanes:
+            return value
+        if value.is_constant:
             return f.splat(value, lanes)
         key = (value.text, value.dtype, lanes)
         found: Value | None = f.cached(key)
@@ -56,7 +58,7 @@ class Evaluator:
     def _defined(self, node: Expr) -> int:
         """The depth of the scope that holds a scalar's instruction."""
         if node.pure and not isinstance(node, Var):
-            return next(scope.depth for scope in reversed(self.f.scopes) if (node, 0) in scope.cache)
+            return self.f.holder((node, 0))
         return self.f.depth(node)
 
     def _touching(self, node: Expr, compute: Callable[[Any], Sequence[Value]]) -> Sequence[Value]:
@@ -69,12 +71,15 @@ class Evaluator:
         for key in keys:
             if found := f.cached(key):
                 return list(found)
-        if varies or not vector.conditional:
-            with f.inside(vector if varies else Vector()):
+        if varies or not vector.lanes:
+            values = compute(node)
+            f.vector = vector
+        elif not vector.conditional:
+            with f.inside(Vector()):
                 values = compute(node)
         else:
             values = self._if_any_lane(node, compute)
-        f.scopes[-1].cache[keys[-1]] = values
+        f.remember(keys[-1], values)
         return values
 
     def _if_any_lane(self, node: Expr, compute: Callable[[Any], Sequence[Value]]) -> Sequence[Value]:
@@ -104,7 +109,7 @@ class Evaluator:
             return self._select(node, lanes)
         if isinstance(node, Checked):
             return self._checked(node, lanes)
-        if lanes and (narrow := self._narrowed(node)):
+        if lanes and node.dtype == "bool" and (narrow := self._narrowed(node)):
             return self._widened(narrow, lanes)
         return operations.apply(f, node, [self._widened(arg, lanes) for arg in node.args])
 

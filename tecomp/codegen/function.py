@@ -65,7 +65,11 @@ class Function(Builder):
         """Of the outermost scope in which it can be evaluated."""
         if not node.pure:
             return len(self.scopes) - 1
-        return max([self._bound[var][1] for var in node.free if var in self._bound], default=0)
+        deepest = 0
+        for var in node.free:
+            if (bound := self._bound.get(var)) and bound[1] > deepest:
+                deepest = bound[1]
+        return deepest
 
     def varies(self, node: Expr) -> bool:
         return not node.free.isdisjoint(self.vector.varying)

@@ -22,6 +22,7 @@ class Memory:
 
     def __init__(self, function: Function, value: Callable[[Expr], Value], vector: Callable[[Expr], Value]) -> None:
         self.f, self.value, self.vector = function, value, vector
+        self._split: dict[tuple[Expr, Var], tuple[Poly, Poly] | None] = {}  # subscripts, by their lane
 
     def pointer(self, buffer: Buffer, index: Poly) -> Value:
         f, key = self.f, (buffer, index)
@@ -32,7 +33,7 @@ class Memory:
             else:
                 pointer = self._advanced(buffer, index)
             if index.pure:
-                f.scopes[-1].cache[key] = pointer
+                f.remember(key, pointer)
         return pointer
 
     def _advanced(self, buffer: Buffer, index: Poly) -> Value:
@@ -58,9 +59,13 @@ class Memory:
 
     def _linear(self, index: Expr) -> tuple[Poly, Poly] | None:
         """The spacing of the lanes and the first one's index, if they are evenly spaced."""
-        vector = self.f.vector
-        linear = Poly.of(index).linear_in(vector.lane) if vector.lane else None
-        return linear if linear and all(part.free.isdisjoint(vector.varying) for part in linear) else None
+        lane, varying = self.f.vector.lane, self.f.vector.varying
+        if lane is None:
+            return None
+        if (index, lane) not in self._split:
+            self._split[index, lane] = Poly.of(index).linear_in(lane)
+        linear = self._split[index, lane]
+        return linear if linear and linear[0].free.isdisjoint(varying) and linear[1].free.isdisjoint(varying) else None
 
     def _mask(self) -> Value:
         vector = self.f.vector

@@ -34,7 +34,7 @@ class Expr:
     free: frozenset[Var]
     depth: int
     pure: bool  # touches no memory, cannot fail and holds no loop, so it may be evaluated anywhere
-    normal_form: Any  # these two are unset until `arith.polynomial` remembers its answers in them
+    normal_form: Any  # these two are None until `arith.polynomial` remembers its answers in them
     rank: Any
 
     def with_args(self, args: Sequence[Expr]) -> Expr:
@@ -44,10 +44,15 @@ class Expr:
 
 def _node(cls: type[E], key: Any, dtype: str, args: Sequence[Expr], pure: bool, **fields: Any) -> E:
     key = (cls, key, *map(id, args))
+    return _existing(key) or _new(cls, key, dtype, args, pure, fields)
+
+
+def _existing(key: Any) -> Any:
     reference = _interned.get(key)
-    found: E | None = reference and reference()
-    if found is not None:
-        return found
+    return reference and reference()
+
+
+def _new(cls: type[E], key: Any, dtype: str, args: Sequence[Expr], pure: bool, fields: dict[str, Any]) -> E:
     node = object.__new__(cls)
     free, depth = _NO_VARIABLES, 0
     for arg in args:
@@ -57,6 +62,7 @@ def _node(cls: type[E], key: Any, dtype: str, args: Sequence[Expr], pure: bool, 
             depth = arg.depth
         pure = pure and arg.pure
     node.dtype, node.args, node.free, node.depth, node.pure = dtype, tuple(args), free, depth + 1, pure
+    node.normal_form = node.rank = None
     for name, value in fields.items():
         setattr(node, name, value)
     winner: E = _interned.claim(key, node)
@@ -76,6 +82,7 @@ class Var(Expr):
     def __init__(self, name: str, dtype: str = dtypes.INDEX, nonnegative: bool = False, role: str = "") -> None:
         self.name, self.nonnegative, self.role = name, nonnegative, role
         self.dtype, self.args, self.free, self.depth, self.pure = dtype, (), frozenset([self]), 0, True
+        self.normal_form = self.rank = None
         Var._count += 1
         self.serial = Var._count  # order of creation: sort by it wherever a set's order would show
 
@@ -100,6 +107,10 @@ class Call(Expr):
     op: str
 
     def __new__(cls, op: str, *args: Expr) -> Call:
+        key = (cls, op, *map(id, args))
+        found: Call | None = _existing(key)
+        if found:
+            return found
         dtype = args[0].dtype
         match PRIMITIVES[op].result:
             case "bool":
@@ -108,7 +119,7 @@ class Call(Expr):
                 dtype = dtypes.component(dtype)
             case "complex":
                 dtype = "complex64" if dtype == "float32" else "complex128"
-        return _node(cls, op, dtype, args, True, op=op)
+        return _new(cls, key, dtype, args, True, {"op": op})
 
     def with_args(self, args: Sequence[Expr]) -> Expr:
         return Call(self.op, *args)

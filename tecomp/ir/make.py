@@ -40,10 +40,11 @@ def constant(value: Expr) -> int | None:
 
 def binary(op: str, left: Operand, right: Operand) -> Expr:
     """`op` on two operands; a Python integer takes the other's dtype."""
-    dtype = left.dtype if isinstance(left, Expr) else right.dtype if isinstance(right, Expr) else dtypes.INDEX
-    a = left if isinstance(left, Expr) else Const(left, dtype)
-    b = right if isinstance(right, Expr) else Const(right, dtype)
-    x, y = constant(a), constant(b)
+    a = left if isinstance(left, Expr) else Const(left, right.dtype if isinstance(right, Expr) else dtypes.INDEX)
+    b = right if isinstance(right, Expr) else Const(right, a.dtype)
+    if type(a) is not Const and type(b) is not Const:
+        return Call(op, a, b)
+    x, y, dtype = constant(a), constant(b), a.dtype
     if x is not None and y is not None and op in INTEGER_OPS:
         return Const(INTEGER_OPS[op](x, y), "bool" if op in ("eq", "ne", "lt", "le") else dtype)
     if (y == 0 and op in ("add", "sub")) or (y == 1 and op in ("mul", "floordiv")):

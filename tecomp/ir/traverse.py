@@ -59,7 +59,7 @@ def rewrite_all(
     """`rewrite` on several expressions, with a rule that sees each node as it was and with its new operands."""
     done: dict[Expr, Expr] = {}
     for node in walk(*roots, enter=enter):
-        args = tuple([done.get(arg, arg) for arg in node.args])
+        args = tuple(map(done.get, node.args, node.args))
         done[node] = rule(node, node if args == node.args else node.with_args(args))
     return tuple([done[root] for root in roots])
 
@@ -86,19 +86,27 @@ def substitute_all(roots: Sequence[Expr], mapping: Mapping[Var, Expr]) -> tuple[
     keys = frozenset(mapping)
     done: dict[Expr, Expr] = {}
     reductions: dict[Expr, Reduce] = {}
-    for node in walk(*roots, enter=lambda node: not isinstance(node, Reduce) and not node.free.isdisjoint(keys)):
-        if node.free.isdisjoint(keys):
-            done[node] = node
-        elif isinstance(node, Var):
+    pending = [root for root in reversed(roots) if not root.free.isdisjoint(keys)]
+    while pending:
+        node = pending[-1]
+        if node in done:
+            pass
+        elif type(node) is Var:
             done[node] = mapping[node]
-        elif isinstance(node, Reduce):
+        elif type(node) is Reduce:
             first = node.value(0)
             if first not in reductions:
                 reductions[first] = _substitute_reduction(first, {var: mapping[var] for var in node.free & keys})
             done[node] = reductions[first].value(node.index)
         else:
-            done[node] = node.with_args([done[arg] for arg in node.args])
-    return tuple([done[root] for root in roots])
+            for arg in reversed(node.args):
+                if arg not in done and not arg.free.isdisjoint(keys):
+                    pending.append(arg)
+            if pending[-1] is not node:
+                continue
+            done[node] = node.with_args(tuple(map(done.get, node.args, node.args)))
+        pending.pop()
+    return tuple(map(done.get, roots, roots))
 
 
 def _substitute_reduction(node: Reduce, mapping: dict[Var, Expr]) -> Reduce:
