@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import TRUE, Call, Expr, Read, Reducer, Select, Var
+from tecomp.ir.expr import ONE, TRUE, Call, Expr, Read, Reducer, Select, Var
 from tecomp.ir.loops import Block, If
 from tecomp.ir.primitives import PRIMITIVES
 from tecomp.ir.reducers import builtin_reducer
@@ -109,9 +109,11 @@ class _Levels:
             return (*allocations, *begin, *inner, *drain(nest, data, start, sink.store(cells.load())))
         # One loop over blocks: the first starts the totals and the last finishes them, so neither takes a pass.
         block, count = nest.var[blocks[0].leaf], blocks[0].extent
-        first = make.eq(block, 0)
+        first = TRUE if count is ONE else make.eq(block, 0)
 
         def carry(totals: Sequence[Expr]) -> Block:
+            if first is TRUE:
+                return sink.store(self._as(reducer, totals))
             values = [Select(first, *pair) for pair in zip(self._as(reducer, totals), merged(totals), strict=True)]
             if home and self.plain:
                 return cells.store(values)
