@@ -39,9 +39,9 @@ class Facts(Knowledge):
                 new.aliases[old] = substitute(new.aliases[old], {var: value})
             new.aliases[var] = value
         known = [value - floor for value, floor in self._floors.items()]
-        for gap in (*known, *[Poly.atom(var) for var in aliases if var.nonnegative]):
-            if gap.fits and not gap.free.isdisjoint(aliases):
-                new._learn(Poly.of(substitute(gap.to_expr(), new.aliases)))
+        for slack in (*known, *[Poly.atom(var) for var in aliases if var.nonnegative]):
+            if slack.fits and not slack.free.isdisjoint(aliases):
+                new._learn(Poly.of(substitute(slack.to_expr(), new.aliases)))
         new._forget()
         return new
 

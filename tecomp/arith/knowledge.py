@@ -3,6 +3,8 @@
 The prover shows `polynomial >= 0` by putting bounds in place of atoms, from the innermost variable outwards. It
 is sound on unbounded integers, given that no divisor is zero, and it may fail to find a proof. A condition may
 divide by zero, so a comparison counts only once its divisors are proved not to be.
+
+The slack of `a <= b` is `b - a`: a polynomial that is not negative exactly where the comparison holds.
 """
 
 from __future__ import annotations
@@ -69,45 +71,45 @@ class Knowledge:
         new = self._fork()
         for part, value in conjuncts(condition, truth):
             if (comparison := new._comparison(part, value)) and comparison[1].constant is None:
-                for gap in new._gaps(*comparison):
-                    new._learn(gap)
+                for slack in new._slacks(*comparison):
+                    new._learn(slack)
                 if comparison[0] == "ne":
                     new._nonzero |= {comparison[1], -comparison[1]}
                     new._samples.restrict(comparison[1], nonzero=True)
                 new._forget()
         return new
 
-    def gaps(self, condition: Expr) -> list[Poly]:
+    def slacks(self, condition: Expr) -> list[Poly]:
         """Polynomials that are not negative wherever the condition holds."""
         comparisons = [self._comparison(part, truth) for part, truth in conjuncts(condition)]
-        return [gap for comparison in comparisons if comparison for gap in self._gaps(*comparison)]
+        return [slack for comparison in comparisons if comparison for slack in self._slacks(*comparison)]
 
-    def _gaps(self, op: str, gap: Poly) -> list[Poly]:
+    def _slacks(self, op: str, slack: Poly) -> list[Poly]:
         if op == "ne":
-            return [side - 1 for side in (gap, -gap) if self.nonnegative(side)]
-        return [gap, -gap] if op == "eq" else [gap]
+            return [side - 1 for side in (slack, -slack) if self.nonnegative(side)]
+        return [slack, -slack] if op == "eq" else [slack]
 
     def _comparison(self, condition: Expr, truth: bool) -> tuple[str, Poly] | None:
-        """The condition, or its negation, as `gap >= 0` ("ge"), `gap == 0` ("eq") or `gap != 0` ("ne")."""
+        """The condition, or its negation, as `slack >= 0` ("ge"), `slack == 0` ("eq") or `slack != 0` ("ne")."""
         divisors = index_divisors(condition)
         if divisors is None or not all(self.nonzero(self.normal(divisor)) for divisor in divisors):
             return None
         assert isinstance(condition, Call)
-        gap = self.normal(condition.args[1]) - self.normal(condition.args[0])
+        slack = self.normal(condition.args[1]) - self.normal(condition.args[0])
         if condition.op in ("eq", "ne"):
-            return "eq" if (condition.op == "eq") == truth else "ne", gap
-        gap = gap - 1 if condition.op == "lt" else gap
-        return "ge", gap if truth else -gap - 1
+            return "eq" if (condition.op == "eq") == truth else "ne", slack
+        slack = slack - 1 if condition.op == "lt" else slack
+        return "ge", slack if truth else -slack - 1
 
-    def _learn(self, gap: Poly) -> None:
-        if gap.constant is not None or self._evident(gap):
+    def _learn(self, slack: Poly) -> None:
+        if slack.constant is not None or self._evident(slack):
             return
-        if gap in self._nonzero:
-            gap -= 1
-        self._samples.restrict(gap)
-        self._floors[gap.varying] = -gap.terms.get((), 0)
-        atom = self.innermost(gap.atoms())
-        coefficient, rest = gap.factor_out(atom)
+        if slack in self._nonzero:
+            slack -= 1
+        self._samples.restrict(slack)
+        self._floors[slack.varying] = -slack.terms.get((), 0)
+        atom = self.innermost(slack.atoms())
+        coefficient, rest = slack.factor_out(atom)
         scale, offset = coefficient.constant, rest.constant
         if scale is not None and (abs(scale) == 1 or offset is not None):
             bound = rest if offset is None else Poly.of(offset // abs(scale))
@@ -159,12 +161,12 @@ class Knowledge:
                 self._prove(first, truth, splits) or self.assuming(first, not truth)._prove(second, truth, splits)
             )
         match self._comparison(condition, truth):
-            case "ge", gap:
-                return self.nonnegative(gap)
-            case "eq", gap:
-                return self.nonnegative(gap) and self.nonnegative(-gap)
-            case "ne", gap:
-                return self.nonzero(gap)
+            case "ge", slack:
+                return self.nonnegative(slack)
+            case "eq", slack:
+                return self.nonnegative(slack) and self.nonnegative(-slack)
+            case "ne", slack:
+                return self.nonzero(slack)
         return False
 
     def nonzero(self, value: Poly) -> bool:

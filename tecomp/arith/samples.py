@@ -38,9 +38,9 @@ class Samples:
         column = self._column(value) if True in self._valid else None
         return column is not None and min(itertools.compress(column, self._valid), default=0) < 0
 
-    def restrict(self, gap: Poly, nonzero: bool = False) -> None:
-        """Keep the points at which `gap` is not negative, or not zero."""
-        column = self._column(gap) if True in self._valid else None
+    def restrict(self, slack: Poly, nonzero: bool = False) -> None:
+        """Keep the points at which `slack` is not negative, or not zero."""
+        column = self._column(slack) if True in self._valid else None
         holds = [x != 0 if nonzero else x >= 0 for x in column] if column else [False] * len(_SCALES)
         self._valid = list(map(operator.and_, self._valid, holds))
 

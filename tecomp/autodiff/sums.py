@@ -110,8 +110,10 @@ class _Operands:
         """Where a window slides over the cotangent's edges, a border of zeros spares every term their tests."""
         facts, shape, lows, rest = self.facts, list(read.tensor.shape), {}, guards
         for axis, (index, size) in enumerate(zip(read.args, read.tensor.shape, strict=True)):
-            edges = [gap for test in inside(index, ZERO, size) for gap in facts.gaps(test)]
-            tested = [x for x in rest if isinstance(x, Call) and x.op in ("lt", "le") and set(facts.gaps(x)) & {*edges}]
+            edges = [slack for test in inside(index, ZERO, size) for slack in facts.slacks(test)]
+            tested = [
+                x for x in rest if isinstance(x, Call) and x.op in ("lt", "le") and set(facts.slacks(x)) & {*edges}
+            ]
             slides = index.pure and index.free & self.inner and index.free & (self.loops - self.inner)
             low, high = facts.bounds(index, self.loops) if slides and tested else (None, None)
             if low is not None and high is not None and can_evaluate(make.sub(high, low), maker.facts):

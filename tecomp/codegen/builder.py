@@ -106,7 +106,8 @@ class Scope:
 
     def __init__(self, label: str, depth: int, repeats: bool) -> None:
         self.first = self.label = label  # `label` is the block that is being written
-        self.depth, self.repeats = depth, repeats
+        self.depth: int = depth
+        self.repeats = repeats
         self.ended = False
         self.lines: list[str] = []
         self.variables: dict[Value, tuple[Value, Value]] = {}  # of a loop: for each step, a variable and its start
@@ -221,7 +222,7 @@ class Builder:
 
     def holder(self, key: Hashable) -> int:
         """The depth of the scope from which `cached` takes its answer."""
-        return next(scope.depth for scope, _ in reversed(self._known[key]) if scope in self.scopes)
+        return max([scope.depth for scope in self.scopes for holder, _ in self._known[key] if holder is scope])
 
     def home(self, depth: int) -> int:
         """Where to put code that needs what `depth` defines: outside every loop it can be, but no further out."""

@@ -120,9 +120,9 @@ class Evaluator:
             return None
         return self._compare_lane(node.op, Poly.of(node.args[1]) - node.args[0], lane)
 
-    def _compare_lane(self, op: str, gap: Poly, lane: Var) -> Expr | None:
-        linear = gap.linear_in(lane)
-        if not linear or not 0 < abs(step := linear[0].constant or 0) < _NARROW // _WIDEST or not gap.fits:
+    def _compare_lane(self, op: str, difference: Poly, lane: Var) -> Expr | None:
+        linear = difference.linear_in(lane)
+        if not linear or not 0 < abs(step := linear[0].constant or 0) < _NARROW // _WIDEST or not difference.fits:
             return None
         if self.f.varies(rest := linear[1].to_expr()):
             return None

@@ -9,7 +9,7 @@ from tecomp.arith.polynomial import Monomial, Poly
 from tecomp.codegen.builder import POINTER, Value, constant, llvm_type
 from tecomp.codegen.function import Function
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import ONE, Call, Const, Expr
+from tecomp.ir.expr import ONE, Call, Const, Expr, Var
 from tecomp.ir.loops import Block, Buffer, Store, Transpose
 from tecomp.ir.traverse import substitute
 from tecomp.schedule.formula import NEARBY

@@ -73,7 +73,7 @@ class Sufficiency:
         needs = [self._nonzero(scope, facts.normal(divisor)) for divisor in divisors(index)]
         if limit is not None:
             value = facts.normal(index)
-            needs += [self._nonnegative(scope, gap) for gap in (value, facts.normal(limit) - value - 1)]
+            needs += [self._nonnegative(scope, slack) for slack in (value, facts.normal(limit) - value - 1)]
         needed = every(needs)
         return needed if needed is TRUE else either([needed, self._empty(scope)])
 
@@ -84,20 +84,20 @@ class Sufficiency:
             return self._compare("ne", divisor, ZERO)
         return either([self._nonnegative(scope, side - 1) for side in (value, -value)])
 
-    def _nonnegative(self, scope: Scope, gap: Poly) -> Expr:
+    def _nonnegative(self, scope: Scope, slack: Poly) -> Expr:
         facts = scope.facts
-        if facts.nonnegative(gap):
+        if facts.nonnegative(slack):
             return TRUE
-        indices = gap.free & scope.variables
-        gaps = (known for guard in scope.guards[::-1][:_MOST_READ] for known in facts.gaps(guard))
-        goals = [gap]
-        for known in itertools.islice((known for known in gaps if indices & known.free), _MOST_GUARDS):
+        indices = slack.free & scope.variables
+        slacks = (known for guard in scope.guards[::-1][:_MOST_READ] for known in facts.slacks(guard))
+        goals = [slack]
+        for known in itertools.islice((known for known in slacks if indices & known.free), _MOST_GUARDS):
             goals += [less for goal in goals if (less := _cancelled(scope, goal, known)) is not None]
         return either([self._everywhere(scope, goal) for goal in goals])
 
-    def _everywhere(self, scope: Scope, gap: Poly) -> Expr:
-        """`gap >= 0` at all points, by its least value."""
-        least = scope.facts.bound(gap, scope.variables, upper=False)
+    def _everywhere(self, scope: Scope, slack: Poly) -> Expr:
+        """`slack >= 0` at all points, by its least value."""
+        least = scope.facts.bound(slack, scope.variables, upper=False)
         if least is None:
             return FALSE
         poly = Poly.of(least)
@@ -131,7 +131,7 @@ class Sufficiency:
             elif facts.prove(frame, False):
                 own = [TRUE]
             else:
-                own = [self._everywhere(outer, -gap - 1) for gap in facts.gaps(frame)]
+                own = [self._everywhere(outer, -slack - 1) for slack in facts.slacks(frame)]
             self._empties[scope] = either([*own, self._empty(outer)])
         return self._empties[scope]
 

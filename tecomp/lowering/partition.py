@@ -35,12 +35,12 @@ from tecomp.ir.traverse import walk
 
 
 class _Versions(NamedTuple):
-    gaps: list[Poly]  # `common` is right if none of these is negative
+    slacks: list[Poly]  # `common` is right if none of these is negative
     common: Block
     general: Block
 
     def block(self) -> Block:
-        return (If(make.all_of([make.le(0, gap.to_expr()) for gap in self.gaps]), self.common, self.general),)
+        return (If(make.all_of([make.le(0, slack.to_expr()) for slack in self.slacks]), self.common, self.general),)
 
 
 def partition(block: Block, facts: Facts) -> Block:
@@ -65,19 +65,19 @@ def _visit(stmt: Stmt, unbounded: frozenset[Var]) -> Block | _Versions:
     if not isinstance(inner, _Versions):
         return (replace(stmt, body=inner),)
     common, general = replace(stmt, body=inner.common), replace(stmt, body=inner.general)
-    fixed = [gap for gap in inner.gaps if stmt.var not in gap.free]
-    if len(fixed) == len(inner.gaps):
+    fixed = [slack for slack in inner.slacks if stmt.var not in slack.free]
+    if len(fixed) == len(inner.slacks):
         return _Versions(fixed, (common,), (general,))
     count = stmt.extent
-    for gap in inner.gaps:
-        linear = gap.linear_in(stmt.var)
+    for slack in inner.slacks:
+        linear = slack.linear_in(stmt.var)
         slope = linear[0].constant if linear else None
         if linear is None or slope is None or slope > 0 or not stmt.extent.pure:
             return (replace(stmt, body=inner.block()),)
         if slope:
             count = make.minimum(make.sub(make.floordiv(linear[1].to_expr(), -slope), make.sub(stmt.start, 1)), count)
     steps = Var(f"{stmt.var.name}.common", nonnegative=True)
-    count = make.select(make.all_of([make.le(0, gap.to_expr()) for gap in fixed]), make.maximum(count, 0), 0)
+    count = make.select(make.all_of([make.le(0, slack.to_expr()) for slack in fixed]), make.maximum(count, 0), 0)
     rest = replace(general, start=make.add(stmt.start, steps), extent=make.sub(stmt.extent, steps))
     return (Let(steps, count), replace(common, extent=steps), rest)
 
@@ -91,7 +91,7 @@ class _Nest:
         self.lets = {stmt.var for stmt in inside if isinstance(stmt, Let)}
         self.last = {loop.var: (make.constant(loop.extent) or loop.bound) - 1 for loop in self.loops}
         self.lanes = {loop.var for loop in self.loops if loop.kind == "vectorized"}
-        self.gaps: list[Poly] = []
+        self.slacks: list[Poly] = []
         self.known: dict[Expr, Expr] = {}  # what some nodes are in the common case
         self.untaken: set[Expr] = set()  # the branches that it never evaluates
 
@@ -107,7 +107,7 @@ class _Nest:
         for index in self._subscripts():
             for node in walk(index, enter=lambda node: node not in self.known and not isinstance(node, Load)):
                 self._straighten(node)
-        if not self.gaps:
+        if not self.slacks:
             return (self.root,)
 
         def common(stmt: Stmt) -> Stmt:
@@ -119,7 +119,7 @@ class _Nest:
         general = map_statements((self.root,), _rolled)
         if self.known and general != (self.root,):  # of the vectors at an edge, most are still inside
             general = _partition(general, self.unbounded)
-        return _Versions(_needed(self.gaps), fast, general)
+        return _Versions(_needed(self.slacks), fast, general)
 
     def _subscripts(self) -> list[Expr]:
         stores = [stmt.indices[0] for stmt in statements((self.root,)) if isinstance(stmt, Store)]
@@ -130,7 +130,7 @@ class _Nest:
 
     def _fullness(self, extent: Expr, bound: int) -> list[Poly]:
         if isinstance(extent, Call) and extent.op == "min":
-            return [gap for arg in extent.args for gap in self._fullness(arg, bound)]
+            return [slack for arg in extent.args for slack in self._fullness(arg, bound)]
         return [Poly.of(extent) - bound]
 
     def _extreme(self, value: Poly, greatest: bool) -> Poly | None:
@@ -145,15 +145,15 @@ class _Nest:
                 value = linear[1] + (slope * last if (slope > 0) == greatest else 0)
         return value
 
-    def _require(self, gaps: list[Poly], sources: Sequence[Expr] = ()) -> bool:
-        """Make it part of the common case that no gap is negative anywhere in the nest, if that can be.
+    def _require(self, slacks: list[Poly], sources: Sequence[Expr] = ()) -> bool:
+        """Make it part of the common case that no slack is negative anywhere in the nest, if that can be.
 
-        The gaps are differences of `sources`, which must be small enough for that.
+        The slacks are differences of `sources`, which must be small enough for that.
         """
-        least = [self._extreme(gap, greatest=False) for gap in (*gaps, *smallness(sources, self.unbounded))]
-        if any(gap is None or (gap.constant or 0) < 0 for gap in least):
+        least = [self._extreme(slack, greatest=False) for slack in (*slacks, *smallness(sources, self.unbounded))]
+        if any(slack is None or (slack.constant or 0) < 0 for slack in least):
             return False
-        self.gaps += [gap for gap in least if gap is not None and gap.constant is None]
+        self.slacks += [slack for slack in least if slack is not None and slack.constant is None]
         return True
 
     def _expect(self, condition: Expr, truth: bool) -> None:
@@ -161,9 +161,9 @@ class _Nest:
         if not condition.pure or not all(isinstance(part, Call) and part.op in ("lt", "le") for part, _ in parts):
             return
         parts = [(unsealed(part), value) for part, value in parts]
-        gaps = [Facts().gaps(part if value else make.negate(part)) for part, value in parts]
+        slacks = [Facts().slacks(part if value else make.negate(part)) for part, value in parts]
         sides = [side for part, _ in parts for side in part.args]
-        if all(gaps) and self._require([gap for each in gaps for gap in each], sides):
+        if all(slacks) and self._require([slack for each in slacks for slack in each], sides):
             self.known[condition] = TRUE if truth else FALSE
 
     def _straighten(self, node: Expr) -> None:
@@ -194,14 +194,14 @@ def _likely(node: Select) -> bool | None:
     return next((truth for truth in (True, False) if len(list(conjuncts(condition, truth))) > 1), None)
 
 
-def _needed(gaps: list[Poly]) -> list[Poly]:
+def _needed(slacks: list[Poly]) -> list[Poly]:
     """Without those that a later one implies."""
     kept: list[Poly] = []
     facts = Facts()
-    for gap in dict.fromkeys(reversed(gaps)):
-        if not kept or not facts.nonnegative(gap):
-            kept.append(gap)
-            facts = facts.assuming(make.le(ZERO, gap.to_expr()))
+    for slack in dict.fromkeys(reversed(slacks)):
+        if not kept or not facts.nonnegative(slack):
+            kept.append(slack)
+            facts = facts.assuming(make.le(ZERO, slack.to_expr()))
     return kept
 
 

@@ -14,10 +14,12 @@ from tecomp.ir.loops import Block, If
 from tecomp.ir.primitives import PRIMITIVES
 from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import combine, substitute_all, walk
+from tecomp.lowering.accumulators import Sink, accumulators, at_each_output
 from tecomp.lowering.nest import Cells, Nest, bind
 from tecomp.lowering.packing import Panel, make_panel, wrap_with_fills
-from tecomp.lowering.shortcuts import watch_for_nan
-from tecomp.lowering.tile import Sink, Tile, accumulators, drain
+from tecomp.lowering.reduction_steps import watch_for_nan
+from tecomp.lowering.register_tile import in_registers
+from tecomp.lowering.tile import Tile
 
 _SHORT_NODES = 8  # of an epilogue that is written out for each register of a tile
 
@@ -92,7 +94,8 @@ class _Levels:
         reducer = self._in_loops(self.reducer if level else self.outermost)
         home = self.output if level == 0 and self.in_place else None
         if level == len(self.starts) - 1:
-            return Tile(nest, start, reducer, self.panels).build(sink, home, self.plain)
+            tile = Tile(nest, start, reducer, self.panels)
+            return in_registers(tile, sink) if tile.fits_registers else tile.in_memory(sink, home, self.plain)
         stop = self.starts[level + 1]
         data = [leaf for leaf in nest.leaves[start:] if not nest.reduces(leaf)]
         blocks = [loop for loop in nest.loops(nest.leaves[start:stop], start) if nest.reduces(loop.leaf)]
@@ -105,8 +108,8 @@ class _Levels:
             inner = self._between(
                 start, stop, self._level(level + 1, Sink(lambda totals: cells.store(merged(totals)), cells))
             )
-            begin = drain(nest, data, start, cells.store(reducer.identities))
-            return (*allocations, *begin, *inner, *drain(nest, data, start, sink.store(cells.load())))
+            begin = at_each_output(nest, data, start, cells.store(reducer.identities))
+            return (*allocations, *begin, *inner, *at_each_output(nest, data, start, sink.store(cells.load())))
         # One loop over blocks: the first starts the totals and the last finishes them, so neither takes a pass.
         block, count = nest.var[blocks[0].leaf], blocks[0].extent
         first = TRUE if count is ONE else make.eq(block, 0)
