@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from tecomp.auto.work import Work
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import Var
-from tecomp.ir.graph import ScatterAdd
+from tecomp.ir.graph import Scatter
+from tecomp.schedule.stage import independent_axes
 
 SHORT_ROW = 4  # elements, which would leave most lanes idle
 MANY_ROWS = 4096
@@ -87,13 +88,17 @@ def _transposed(work: Work, outer: Sequence[Var], across: Var, run: Sequence[Var
 
 
 def schedule_scatter(work: Work) -> None:
-    """Only along an axis that is itself a subscript do steps never meet."""
-    assert isinstance(work.stage.op, ScatterAdd)
-    distinct = [axis for axis in work.axes if axis in work.stage.op.indices]
+    """A map, if no two steps can write one element. Otherwise the axes along which they can stay in order."""
+    op = work.stage.op
+    assert isinstance(op, Scatter)
+    distinct = [axis for axis in independent_axes(op) if axis in work.axes]
+    if distinct == work.axes:
+        schedule_map(work)
+        return
     # Any number of terms may meet in one element, and there is no order in which to block them.
     terms = work.volume([axis for axis in work.axes if axis not in distinct])
     dtype = work.stage.outputs[0].dtype
-    if dtypes.widest(dtype) != dtype and not work.sizes.at_most(terms, _NARROW_TERMS):
+    if op.is_sum and dtypes.widest(dtype) != dtype and not work.sizes.at_most(terms, _NARROW_TERMS):
         work.stage.widen()
     last = work.axes[-1] if distinct and distinct[-1] is work.axes[-1] else None
     tasks = [axis for axis in distinct if axis is not last]

@@ -14,7 +14,7 @@ from tecomp.auto.thin import schedule_thin
 from tecomp.auto.tiny import schedule_tiny, tiny_axes
 from tecomp.auto.work import Context, Work
 from tecomp.ir.expr import Reduce
-from tecomp.ir.graph import Callback, Compute, ScatterAdd, Tensor
+from tecomp.ir.graph import Callback, Compute, Scatter, Tensor
 from tecomp.ir.traverse import walk
 from tecomp.schedule.formula import Inliner
 from tecomp.schedule.restaging import lift_reductions
@@ -40,7 +40,7 @@ def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, deci
     works = {
         stage: Work(context, stage, inliner.formula(stage))
         for stage in stages
-        if isinstance(stage.op, Compute | ScatterAdd)
+        if isinstance(stage.op, Compute | Scatter)
     }
     if not by_hand:
         fuse_rows(works, sites, stored)
@@ -58,7 +58,7 @@ def _lift(schedule: Schedule, stages: list[Stage]) -> None:
 
 
 def _schedule(work: Work, inliner: Inliner, may_factor: bool) -> None:
-    if isinstance(work.stage.op, ScatterAdd):
+    if isinstance(work.stage.op, Scatter):
         return schedule_scatter(work)
     if not work.reducing:
         return schedule_map(work)

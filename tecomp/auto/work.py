@@ -10,7 +10,6 @@ from tecomp.arith.polynomial import Poly
 from tecomp.auto.sizes import Sizes, constant_product
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import ONE, Call, Cast, Expr, Read, Select, Var
-from tecomp.ir.graph import ScatterAdd
 from tecomp.ir.primitives import PRIMITIVES
 from tecomp.ir.traverse import reads, walk
 from tecomp.schedule.formula import NEARBY, Formula, stage_facts
@@ -95,7 +94,7 @@ class Work:
         hot = (*reduction.sources, reduction.where) if reduction else formula.bodies
         self.reads = [self.access(read) for read in reads(*hot)]
         self.cost = cost(*hot)
-        indices = formula.bodies[1:-1] if isinstance(stage.op, ScatterAdd) else stage.axes
+        indices = formula.bodies[1:-1] if formula.scatters else stage.axes
         self.output = self.access(Read(stage.outputs[0], indices))
         self.ranges_from_data = stage.reduction is not None and stage.reduction.ranges_from_data
         self.range_variables = frozenset().union(*[s.start.free | s.stop.free for s in stage.spans]) & self.size.keys()
@@ -114,7 +113,9 @@ class Work:
 
     def run_ending(self, order: Sequence[Var], last: Var) -> list[Var]:
         """The axes that, with `last` innermost, walk every access at one constant stride."""
-        nodes = walk(*self.formula.expressions, enter=lambda node: not isinstance(node, Read))
+        roots = self.formula.expressions
+        roots = (roots[0], roots[-1]) if self.formula.scatters else roots  # its subscripts are those of `output`
+        nodes = walk(*roots, enter=lambda node: not isinstance(node, Read))
         counted = {node for node in nodes if isinstance(node, Var)} | self.range_variables
         accesses = [self.output, *map(self.access, reads(*self.formula.expressions))]
         run = [last]

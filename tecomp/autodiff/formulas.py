@@ -10,6 +10,7 @@ from tecomp.autodiff.derivatives import STEPS, guarded_factors, partials, scaled
 from tecomp.autodiff.domains import Domain, box
 from tecomp.autodiff.paths import Guards, evaluation_guards, join, operand_guards, own_nodes
 from tecomp.autodiff.reductions import reduction_kind, term_cotangents, with_one_axis
+from tecomp.autodiff.scatters import through_scatter
 from tecomp.autodiff.stages import Table, when
 from tecomp.errors import GradientError
 from tecomp.ir import dtypes, graph, make
@@ -31,15 +32,15 @@ def active_nodes(roots: Iterable[Expr], tensors: Collection[graph.Tensor]) -> se
     return active
 
 
-def differentiate_stage(op: graph.Compute | graph.ScatterAdd, cotangents: Cotangents) -> None:
+def differentiate_stage(op: graph.Compute | graph.Scatter, cotangents: Cotangents) -> None:
     """Take the cotangents of `op`'s outputs, and add to those of its inputs."""
     heads = [(output, head) for output in op.outputs if (head := cotangents.take(output))]
     if not heads:
         return
     sweep = _Sweep(op, cotangents)
-    if isinstance(op, graph.ScatterAdd):
-        domain = Domain(box(op.axes, op.domain)).guarded([op.where])
-        sweep.through([(op.value, Read(heads[0][1], op.indices))], domain, {})
+    if isinstance(op, graph.Scatter):
+        value, cotangent, domain = through_scatter(op, heads[0][1], cotangents)
+        sweep.through([(value, cotangent)], domain, {})
     else:
         seeds = [(op.bodies[output.index], Read(head, op.axes)) for output, head in heads]
         values = {body: Read(output, op.axes) for body, output in zip(op.bodies, op.outputs, strict=True)}

@@ -133,7 +133,7 @@ def _seed(
 
 
 def _differentiate(op: graph.Operation, cotangents: Cotangents) -> None:
-    if isinstance(op, graph.Compute | graph.ScatterAdd):
+    if isinstance(op, graph.Compute | graph.Scatter):
         differentiate_stage(op, cotangents)
     elif isinstance(op, graph.Scan):
         differentiate_scan(op, cotangents)

@@ -110,7 +110,7 @@ class _Placement:
         axes = {var: Var(var.name) for var in self._variables()}
         where, value, *indices = substitute_all([reached, value, *self.part.indices], axes)
         domain, name, location = [self.sizes[var] for var in axes], self.maker.name, self.maker.location
-        op = graph.ScatterAdd(name, self.shape, domain, list(axes.values()), indices, value, where, location)
+        op = graph.Scatter(name, self.shape, domain, list(axes.values()), indices, value, where, location)
         return op.outputs[0]
 
     def _by_phases(self, periods: Mapping[Var, Expr]) -> Expr:

@@ -35,7 +35,7 @@ class _Copier:
 
     def changes(self, op: graph.Operation) -> bool:
         formulas = [*op.expressions(), *op.outputs[0].shape, *[requirement.condition for requirement in op.requires]]
-        formulas += op.domain if isinstance(op, graph.ScatterAdd) else ()
+        formulas += op.domain if isinstance(op, graph.Scatter) else ()
         moved = any(part in self.copies for part in _parts(op))
         return moved or any(not formula.free.isdisjoint(self.variables) for formula in formulas)
 
@@ -59,9 +59,12 @@ class _Copier:
                 return graph.Placeholder(name, shape, dtype, location, op.array)
             case graph.Compute():
                 return graph.Compute(name, shape, op.axes, self.formulas(op.bodies), location, requires, op.tag)
-            case graph.ScatterAdd():
+            case graph.Scatter():
                 where, *indices, value = self.formulas(op.expressions())
-                return graph.ScatterAdd(name, shape, self.sizes(op.domain), op.axes, indices, value, where, location)
+                base, domain = self.copies.get(op.base, op.base) if op.base else shape, self.sizes(op.domain)
+                return graph.Scatter(
+                    name, base, domain, op.axes, indices, value, where, location, op.combine, op.distinct, requires
+                )
             case graph.Scan():
                 inits, updates, states = map(self.tensors, (op.inits, op.updates, op.states))
                 return graph.Scan(name, inits, updates, states, location)

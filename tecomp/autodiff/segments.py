@@ -81,7 +81,7 @@ def _owners(rows: Range, segment: Range, hull: Range, maker: Maker) -> Range:
     )
     # Where a segment starts, column 0 gains 1 and column 1 the row's number; where it stops, they lose the same.
     shape, two = (make.add(size, 2), Const(2)), Const(2)
-    edges = graph.ScatterAdd(
+    edges = graph.Scatter(
         maker.name, shape, (count, two, two), (step, end, kind), (make.select(make.eq(end, 0), start, stop), kind),
         make.mul(make.sub(1, make.mul(end, 2)), make.select(make.eq(kind, 0), 1, row)), make.lt(start, stop),
         maker.location,

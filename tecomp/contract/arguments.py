@@ -8,7 +8,7 @@ from tecomp.contract.sizes import sizes_of
 from tecomp.errors import DefinitionError
 from tecomp.ir import dtypes, limits
 from tecomp.ir.expr import Expr, Reduce, Var
-from tecomp.ir.graph import Compute, Operation, Placeholder, Scan, ScatterAdd, Tensor
+from tecomp.ir.graph import Compute, Operation, Placeholder, Scan, Scatter, Tensor
 from tecomp.ir.traverse import walk
 from tecomp.lang.scope import free_loop_variables
 
@@ -70,7 +70,7 @@ def variables_of(args: Sequence[Tensor | Var], operations: Sequence[Operation], 
     found = dict.fromkeys([arg for arg in args if isinstance(arg, Var)])
     for op in operations:
         roots = [*[size for _, _, size in sizes_of(op)], *[each.condition for each in op.requires], *op.expressions()]
-        axes = op.axes if isinstance(op, Compute | ScatterAdd) else ()
+        axes = op.axes if isinstance(op, Compute | Scatter) else ()
         new = {var for root in roots for var in root.free if var not in found and var not in axes}
         if new:
             found.update(dict.fromkeys([var for var in _appearances(roots) if var in new]))

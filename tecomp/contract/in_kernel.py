@@ -11,7 +11,7 @@ from tecomp.contract.search import within
 from tecomp.contract.uses import Place, doubled_steps
 from tecomp.ir import make
 from tecomp.ir.expr import FALSE, ZERO, Call, Checked, Expr, Range, Read, Reduce
-from tecomp.ir.graph import Operation, ScatterAdd
+from tecomp.ir.graph import Operation, Scatter
 from tecomp.ir.traverse import walk
 
 
@@ -37,7 +37,7 @@ def with_checks(op: Operation, checks: Mapping[Place, KernelCheck]) -> tuple[Exp
             new = Reduce(new.reducer, new.sources, ranges, new.where, new.init, new.index)
         done[node] = new
     formulas = [done[root] for root in roots]
-    if isinstance(op, ScatterAdd):
+    if isinstance(op, Scatter):
         formulas[1:-1] = [_subscript(index, checks.get((op, axis))) for axis, index in enumerate(formulas[1:-1])]
     return tuple(formulas)
 

@@ -12,7 +12,7 @@ from tecomp.contract.faults import Faults
 from tecomp.contract.messages import Refusal, Values, assignments
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import FALSE, Call, Const, Expr, Var
-from tecomp.ir.graph import Operation, Requirement, Scan, ScatterAdd, Tensor
+from tecomp.ir.graph import Operation, Requirement, Scan, Scatter, Tensor
 from tecomp.ir.printer import format_expr, format_shape
 from tecomp.ir.traverse import free_variables, walk
 
@@ -35,7 +35,7 @@ def check(failure: Expr, refusal: Refusal, explain: Callable[[Values], str], *sh
 
 def sizes_of(op: Operation) -> Iterator[tuple[str, int, Expr]]:
     """Each size, with its axis and what it is a size of."""
-    if isinstance(op, ScatterAdd):
+    if isinstance(op, Scatter):
         yield from ((f"the domain of {op.label}", axis, size) for axis, size in enumerate(op.domain))
     label = op.label
     yield from ((label, axis, size) for tensor in op.outputs for axis, size in enumerate(tensor.shape))

@@ -10,14 +10,14 @@ from tecomp.contract.messages import Subject
 from tecomp.contract.scopes import Scope, union
 from tecomp.ir import make
 from tecomp.ir.expr import ZERO, Call, Const, Expr, Range, Read, Reduce, Select, Var
-from tecomp.ir.graph import Compute, Operation, Scan, ScatterAdd
+from tecomp.ir.graph import Compute, Operation, Scan, Scatter
 from tecomp.ir.traverse import walk
 
 # Past this many, the ways to reach a shared node are joined: proofs get harder, but their number stays linear.
 _MOST_SCOPES = 6
 
 # What holds an index, and which one: a read and an axis, a scatter and an axis, or a reduction and a range.
-Place = tuple[Read | ScatterAdd | Reduce, int]
+Place = tuple[Read | Scatter | Reduce, int]
 
 
 class Use(NamedTuple):
@@ -43,7 +43,7 @@ def uses(op: Operation, root: Scope) -> Iterator[Use]:
     match op:
         case Compute():
             yield from _in_formulas(op, [(body, _grid(root, op.axes, op.shape)) for body in op.bodies])
-        case ScatterAdd():
+        case Scatter():
             everywhere = _grid(root, op.axes, op.domain)
             yield from (_range_use(op, root, span, (op, axis)) for axis, span in enumerate(everywhere.ranges))
             kept, (target,) = everywhere.guarded(op.where), op.outputs

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tecomp.ir import graph, make
-from tecomp.ir.expr import ZERO, Expr, Range, Read, Reduce, Select, Var
+from tecomp.ir.expr import ZERO, Const, Expr, Range, Read, Reduce, Reducer, Select, Var
 from tecomp.ir.graph import Operation, Tensor
 from tecomp.ir.printer import Printer
 from tecomp.ir.reducers import builtin_reducer
@@ -48,6 +48,16 @@ def sources(op: Operation) -> tuple[Tensor, ...]:
     return op.arguments if isinstance(op, graph.OpCall) else op.inputs
 
 
+def _reducer(op: graph.Scatter) -> Reducer:
+    """What a scatter does with the values that meet in one element."""
+    dtype = op.value.dtype
+    if kind := {"add": "sum", "mul": "prod", "min": "min", "max": "max"}.get(op.combine):
+        return builtin_reducer(kind, dtype)
+    old, new = Var("a", dtype), Var("b", dtype)
+    name = "last" if op.combine == "set" else f"bitwise_{op.combine}"
+    return Reducer("custom", name, (old,), (new,), (op.combined(old, new),), (Const(0, dtype),))
+
+
 def _equation(tensor: Tensor, scans: dict[Tensor, Tensor]) -> Equation:
     """`scans` gives the scan output that each state stands for, and learns those of a scan."""
     op, index = tensor.op, tensor.index
@@ -58,11 +68,12 @@ def _equation(tensor: Tensor, scans: dict[Tensor, Tensor]) -> Equation:
                 return Read(scans[node.tensor], node.args) if isinstance(node, Read) and node.tensor in scans else node
 
             return Equation(tensor, op.axes, rewrite(op.bodies[index], named))
-        case graph.ScatterAdd():
+        case graph.Scatter():
             position = tuple([Var(f"p{axis}" if len(op.indices) > 1 else "p") for axis in range(len(op.indices))])
             hit = make.all_of([op.where, *map(make.eq, op.indices, position)])
             ranges = [Range(axis, ZERO, size) for axis, size in zip(op.axes, op.domain, strict=True)]
-            return Equation(tensor, position, Reduce(builtin_reducer("sum", tensor.dtype), [op.value], ranges, hit))
+            start = [Read(op.base, position)] if op.base else [] if op.is_sum else [Const(0, tensor.dtype)]
+            return Equation(tensor, position, Reduce(_reducer(op), [op.value], ranges, hit, start))
         case graph.Scan():
             scans.update(zip(op.states, op.outputs, strict=True))
             init, update = op.inits[index], op.updates[index]

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tecomp.errors import Location
-from tecomp.ir.expr import Expr, Reduce, Var
+from tecomp.ir import dtypes, make
+from tecomp.ir.expr import Call, Expr, Reduce, Var
 from tecomp.ir.traverse import reads, walk
 
 Shape = tuple[Expr, ...]
@@ -84,27 +85,53 @@ class Compute(Operation):
         return self.bodies
 
 
-class ScatterAdd(Operation):
-    """Zeros of `shape`, then `out[indices] += value` at every point `axes` of `domain` at which `where` holds.
+# How a `Scatter` may combine an element with a value, and on which `dtypes.kind` letters.
+COMBINES = {**dict.fromkeys(("set", "add", "mul", "min", "max"), "biufc"), **dict.fromkeys(("and", "or", "xor"), "biu")}
 
-    `where` guards `indices` and `value` like a condition.
+
+class Scatter(Operation):
+    """A new version of `base`, written at every point `axes` of `domain` at which `where` holds, in row-major order.
+
+    A write is `out[indices] = value` if `combine` is "set", and else `out[indices] = combine(out[indices], value)`.
+    `where` guards `indices` and `value` like a condition. Reads of `base` in any of them see its old values.
+    `distinct` promises that no two points write one element.
+
+    A shape in place of `base` stands for zeros, and leaves `self.base` None.
     """
 
     def __init__(
         self,
         name: str,
-        shape: Sequence[Expr],
+        base: Tensor | Sequence[Expr],
         domain: Sequence[Expr],
         axes: Sequence[Var],
         indices: Sequence[Expr],
         value: Expr,
         where: Expr,
         location: Location | None = None,
+        combine: str = "add",
+        distinct: bool = False,
+        requires: Sequence[Requirement] = (),
     ) -> None:
-        super().__init__(name, [(shape, value.dtype)], location)
+        super().__init__(name, [(base.shape if isinstance(base, Tensor) else base, value.dtype)], location)
+        self.base = base if isinstance(base, Tensor) else None
         self.domain, self.axes, self.indices = tuple(domain), tuple(axes), tuple(indices)
-        self.value, self.where = value, where
-        self.inputs = tensors_read(self.expressions())
+        self.value, self.where, self.combine, self.distinct = value, where, combine, distinct
+        self.requires = tuple(requires)
+        self.inputs = tuple(dict.fromkeys([*filter(None, [self.base]), *tensors_read(self.expressions())]))
+
+    @property
+    def is_sum(self) -> bool:
+        """Whether it adds to zeros. Like a reduction, it may then add in any order and in a wider dtype."""
+        return self.base is None and self.combine == "add"
+
+    def combined(self, old: Expr, value: Expr) -> Expr:
+        """What an element that holds `old` becomes."""
+        if self.combine == "set":
+            return value
+        op = {"add": "or", "mul": "and"}.get(self.combine, self.combine) if old.dtype == "bool" else self.combine
+        dtype = dtypes.working(old.dtype)
+        return make.cast(Call(op, make.cast(old, dtype), make.cast(value, dtype)), old.dtype)
 
     def expressions(self) -> tuple[Expr, ...]:
         return (self.where, *self.indices, self.value)

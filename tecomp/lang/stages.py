@@ -178,20 +178,35 @@ def scatter_add(
     Tensor(histogram: int64 (10,))
     """
     name = as_name(name)
-    sizes, extents = as_shape(shape, name), as_shape(domain, f"the domain of {name}")
+    return wrap(trace_scatter(name, as_shape(shape, name), domain, index, value).outputs[0])
+
+
+def trace_scatter(
+    name: str,
+    base: graph.Tensor | graph.Shape,
+    domain: Any,
+    index: Callable[..., Any],
+    value: Callable[..., Any],
+    combine: str = "add",
+    *,
+    distinct: bool = False,
+    where: Callable[..., Any] | None = None,
+    requires: Sequence[graph.Requirement] = (),
+) -> graph.Scatter:
+    """The operation whose formulas are what these functions give on symbolic indices."""
+    extents = as_shape(domain, f"the domain of {name}")
     axes = _axes(index, extents, f"the index of {name}")
     parameter_names(value, len(axes), f"the value of {name}", "one for each axis")
-    position = scope.trace(index, axes)
+    position, sizes = scope.trace(index, axes), base.shape if isinstance(base, graph.Tensor) else base
     indices = subscripts(name, sizes, position if isinstance(position, tuple | list) else [position])
     term = _element(scope.trace(value, axes), f"the value of {name}")
+    kept = cast(_element(scope.trace(where, axes), f"the condition of {name}"), "bool") if where else ir.TRUE
     variables = [axis._range.var for axis in axes]
-    _check_formulas(name, [*indices, term], variables)
-    # NumPy's sum of bools is their `or`, and the IR adds only numbers.
-    number = cast(term, dtypes.INDEX) if term.dtype == "bool" else term
-    op = graph.ScatterAdd(name, sizes, extents, variables, indices, number, ir.TRUE, user_location())
-    total = wrap(op.outputs[0])
-    result: Tensor = total if number is term else compute(shape, lambda *i: total(*i) != 0, name)
-    return result
+    _check_formulas(name, [kept, *indices, term], variables)
+    requires = [requirement for requirement in requires if requirement.condition is not ir.TRUE]
+    return graph.Scatter(
+        name, base, extents, variables, indices, term, kept, user_location(), combine, distinct, requires
+    )
 
 
 @public

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from tecomp.errors import ScheduleError
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import ONE, ZERO, Call, Const, Expr, Load, Read, Var
-from tecomp.ir.graph import Callback, Placeholder, Scan, ScatterAdd, Tensor, tensors_read
+from tecomp.ir.expr import ONE, ZERO, Const, Expr, Load, Read, Var
+from tecomp.ir.graph import Callback, Placeholder, Scan, Scatter, Tensor, tensors_read
 from tecomp.ir.loops import (
     Allocate,
     Block,
@@ -94,8 +94,8 @@ class _Builder:
         op, buffers = stage.op, [self.buffers[tensor] for tensor in stage.outputs]
         if isinstance(op, Callback):
             return (Invoke(op, (*[self.buffers[tensor] for tensor in op.inputs], buffers[0])),)
-        if isinstance(op, ScatterAdd):
-            return self._scatter(stage, buffers[0])
+        if isinstance(op, Scatter):
+            return self._scatter(stage, op, buffers[0])
         if isinstance(op, Scan):
             return self._scan(stage, op, buffers)
         return self._compute(self._nest(stage, _whole(stage)), buffers)
@@ -123,19 +123,29 @@ class _Builder:
         body = output.store(substitute_all(nest.formula.bodies, values))
         return self._around(nest, nest.wrap(nest.loops(nest.leaves, 0), body))
 
-    def _scatter(self, stage: Stage, output: Buffer) -> Block:
-        nest = self._nest(stage, _whole(stage))
-        where, *indices, value = substitute_all(nest.formula.bodies, nest.domain.values)
+    def _scatter(self, stage: Stage, op: Scatter, output: Buffer) -> Block:
+        if op.base:
+            return (*self._copy_base(stage, output), *self._writes(stage, op, output))
         dtype = dtypes.widest(output.dtype) if stage.wide else dtypes.working(output.dtype)
-        totals = output if dtype == output.dtype else scratch(f"{output.name}.sum", dtype, output.shape)
-        lets, at = bind("at", indices) if not all(index.pure for index in indices) else ((), tuple(indices))
-        total = Call("or" if totals.dtype == "bool" else "add", Load(totals, at), make.cast(value, totals.dtype))
-        adding = nest.wrap(nest.loops(nest.leaves, 0), guarded(where, (*lets, Store(totals, at, total))))
-        body = (*_fill(totals, lambda at: Const(0, totals.dtype), nest.lanes), *self._around(nest, adding))
+        apart = op.is_sum and dtype != output.dtype
+        totals = scratch(f"{output.name}.sum", dtype, output.shape) if apart else output
+        lanes = self.target.vector_bytes // dtypes.itemsize(dtypes.component(dtype))
+        body = (*_fill(totals, lambda at: Const(0, totals.dtype), lanes), *self._writes(stage, op, totals))
         if totals is output:
             return body
-        rounding = _fill(output, lambda at: make.cast(Load(totals, at), output.dtype), nest.lanes)
+        rounding = _fill(output, lambda at: make.cast(Load(totals, at), output.dtype), lanes)
         return (Allocate(totals), *body, *rounding)
+
+    def _copy_base(self, stage: Stage, output: Buffer) -> Block:
+        (copy,) = stage.parts
+        return self._compute(self._nest(copy, _whole(copy)), [output])
+
+    def _writes(self, stage: Stage, op: Scatter, output: Buffer) -> Block:
+        nest = self._nest(stage, _whole(stage))
+        where, *indices, value = substitute_all(nest.formula.bodies, nest.domain.values)
+        lets, at = bind("at", indices) if not all(index.pure for index in indices) else ((), tuple(indices))
+        write = Store(output, at, op.combined(Load(output, at), value))
+        return self._around(nest, nest.wrap(nest.loops(nest.leaves, 0), guarded(where, (*lets, write))))
 
     def _scan(self, stage: Stage, op: Scan, buffers: Sequence[Buffer]) -> Block:
         self.buffers |= dict(zip(op.states, buffers, strict=True))

@@ -13,7 +13,7 @@ from tecomp.arith.sealing import opaque, seal
 from tecomp.autodiff.derivatives import guarded_factors
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import ZERO, Call, Checked, Expr, Read, Reduce, Select, Var
-from tecomp.ir.graph import Compute, sole_reduction
+from tecomp.ir.graph import Compute, Scatter, sole_reduction
 from tecomp.ir.traverse import eager_args, replace, rewrite_all, substitute, walk
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
@@ -27,6 +27,7 @@ class Formula(NamedTuple):
     bodies: tuple[Expr, ...]
     reduction: Reduce | None
     results: tuple[Var, ...]
+    scatters: bool = False  # the bodies are then a condition, subscripts and the value to write
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
@@ -53,7 +54,7 @@ class Formula(NamedTuple):
         """How many of its widest values fit in a vector. A reduction's source counts alone: the time goes there."""
         roots = self.reduction.sources[:1] if self.reduction else self.bodies
         nodes = walk(*roots, enter=lambda node: not isinstance(node, Read))
-        values = [*roots, *[node for node in nodes if not node.pure]]
+        values = [*(roots[-1:] if self.scatters else roots), *[node for node in nodes if not node.pure]]
         return vector_bytes // max([dtypes.itemsize(dtypes.component(node.dtype)) for node in values])
 
 
@@ -153,6 +154,6 @@ class Inliner:
             bodies = (*[replace(body, values) for body in bodies], reduction)
         bodies = self.simplified(stage, bodies, results)
         if reduction is None:
-            return Formula(bodies, None, ())
+            return Formula(bodies, None, (), isinstance(stage.op, Scatter))
         assert isinstance(bodies[-1], Reduce)
         return Formula(bodies[:-1], bodies[-1], results)

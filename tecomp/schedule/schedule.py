@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from tecomp.arith.facts import Facts
 from tecomp.ir import make
 from tecomp.ir.expr import Expr, Read, Var
-from tecomp.ir.graph import Compute, OpCall, Operation, Scan, Tensor, operations, producers_first
+from tecomp.ir.graph import Compute, OpCall, Operation, Scan, Scatter, Tensor, operations, producers_first
 from tecomp.ir.loops import dense_strides
 from tecomp.schedule.script import Script, Step
 from tecomp.schedule.stage import Stage
@@ -21,8 +21,9 @@ def copy_of(source: Tensor, name: str) -> Compute:
 class Schedule:
     """`checked` and `facts` come from a contract, when the schedule is about to be lowered.
 
-    An operation's stage has its position in `operations(roots)` as its number. The further outputs of op calls and
-    the cells of scans follow, in order. Stages that directives make count down from -1.
+    An operation's stage has its position in `operations(roots)` as its number. The further outputs of op calls, the
+    cells of scans and the copies of scatters' bases follow, in order.
+    Stages that directives make count down from -1.
     """
 
     def __init__(
@@ -46,6 +47,8 @@ class Schedule:
                     self._add(op, [output])
             elif isinstance(op, Scan):
                 self._add_cell(op)
+            elif isinstance(op, Scatter) and op.base:
+                self._add_part(op.base, op.outputs[0], "base", "it starts a scatter")
         for op, bodies in (checked or {}).items():
             if op.outputs[0] in self.producers:
                 self.producers[op.outputs[0]].rewrite(bodies)
@@ -60,15 +63,19 @@ class Schedule:
         return stage
 
     def _add_cell(self, scan: Scan) -> None:
-        stage = self.producers[scan.outputs[0]]
         for op in scan.cell:
             if op.outputs[0] not in self.producers:
                 self._add(op, op.outputs).stepped = True
         for sources, suffix in ((scan.inits, "init"), (scan.updates, "step")):
             for source, output in zip(sources, scan.outputs, strict=True):
-                part = self._add(copy_of(source, f"{output.name}.{suffix}"), [])
-                part.outputs, part.pinned, part.stepped = (output,), "it stores a scan's state", suffix == "step"
-                stage.parts += (part,)
+                self._add_part(source, output, suffix, "it stores a scan's state").stepped = suffix == "step"
+
+    def _add_part(self, source: Tensor, output: Tensor, suffix: str, pinned: str) -> Stage:
+        """A stage that copies `source` into the buffer of `output`."""
+        part = self._add(copy_of(source, f"{output.name}.{suffix}"), [])
+        part.outputs, part.pinned = (output,), pinned
+        self.producers[output].parts += (part,)
+        return part
 
     def make(self, op: Compute, like: Stage) -> Stage:
         """A new stage that serves `like`."""
@@ -86,9 +93,10 @@ class Schedule:
         return Script(self.roots, tuple(self.steps))
 
     def order(self, outputs: Iterable[Tensor] | None = None) -> list[Stage]:
-        """The stages that `outputs` need, producers first. A scan comes after its parts."""
+        """The stages that `outputs` need, producers first. A stage comes after its parts."""
 
         def sources(stage: Stage) -> Sequence[Stage]:
-            return stage.parts or [self.producers[tensor] for tensor in stage.inputs if tensor in self.producers]
+            inputs = () if isinstance(stage.op, Scan) else stage.inputs
+            return [*stage.parts, *[self.producers[tensor] for tensor in inputs if tensor in self.producers]]
 
         return producers_first([self.producers[tensor] for tensor in outputs or self.roots], sources)

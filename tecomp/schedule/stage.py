@@ -6,9 +6,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
+from tecomp.arith.polynomial import Poly
 from tecomp.errors import ScheduleError
 from tecomp.ir.expr import TRUE, Expr, Range, Reduce, Var
-from tecomp.ir.graph import Compute, Operation, Placeholder, ScatterAdd, Tensor, sole_reduction, tensors_read
+from tecomp.ir.graph import Compute, Operation, Placeholder, Scatter, Tensor, sole_reduction, tensors_read
 from tecomp.ir.loops import LoopKind
 from tecomp.schedule.domain import Blocks, Fuse, Parts, Relation, Split
 from tecomp.schedule.script import SIGNATURES, Step
@@ -33,6 +34,16 @@ class Pack(NamedTuple):
     at: Var
 
 
+def independent_axes(op: Scatter) -> list[Var]:
+    """Those whose steps never write one element: all if it is `distinct`, else each that alone moves a subscript."""
+
+    def moves_alone(axis: Var, index: Expr) -> bool:
+        linear = Poly.of(index).linear_in(axis)
+        return linear is not None and bool(linear[0].constant) and linear[1].free.isdisjoint(op.axes)
+
+    return [axis for axis in op.axes if op.distinct or any(moves_alone(axis, index) for index in op.indices)]
+
+
 def directive(method: Callable[Concatenate[Stage, P], R]) -> Callable[Concatenate[Stage, P], R]:
     """Record each successful call in the schedule's script."""
 
@@ -50,10 +61,10 @@ class Stage:
 
     def __init__(self, op: Operation, outputs: Sequence[Tensor], number: int, steps: list[Step]) -> None:
         self.op, self.outputs, self.number, self._steps = op, tuple(outputs), number, steps
-        self.axes: tuple[Var, ...] = op.axes if isinstance(op, Compute | ScatterAdd) else ()
-        self.shape = op.shape if isinstance(op, Compute) else op.domain if isinstance(op, ScatterAdd) else ()
+        self.axes: tuple[Var, ...] = op.axes if isinstance(op, Compute | Scatter) else ()
+        self.shape = op.shape if isinstance(op, Compute) else op.domain if isinstance(op, Scatter) else ()
         self.bodies = op.expressions()
-        self.inputs = op.inputs
+        self.inputs = tensors_read(self.bodies) if isinstance(op, Scatter) else op.inputs
         self.reduction: Reduce | None = None
         self.known_axes = list(self.axes)  # every axis that it ever had, in order of creation
         self.leaves = list(self.axes)
@@ -64,7 +75,8 @@ class Stage:
         self.place: Place | None = None
         self.pinned = ""  # why it can be neither inlined nor computed inside another stage
         self.stepped = False  # in a scan's cell, so computed inside its loop over steps unless placed elsewhere
-        self.parts: tuple[Stage, ...] = ()  # of a scan: the copies of its inits, then of its updates
+        # Copies into its outputs: of a scan's inits and then its updates, or of a scatter's base.
+        self.parts: tuple[Stage, ...] = ()
         self.needed: Expr = TRUE  # a condition on sizes, without which its formula may be out of bounds
         self.scheduled = False
         self.interleaved: set[Var] = set()
@@ -126,7 +138,7 @@ class Stage:
         return axis
 
     def check_leaf(self, axis: Var, action: str) -> None:
-        if not isinstance(self.op, Compute | ScatterAdd):
+        if not isinstance(self.op, Compute | Scatter):
             raise self.fail(f"cannot {action} {axis.name}: {self._no_loops()}")
         if self.inlined:
             raise self.fail(f"cannot {action} {axis.name}: the stage is inlined; call compute_root first")
@@ -216,16 +228,22 @@ class Stage:
             if axis in order[:at]:
                 raise self.fail(f"cannot reorder with {axis.name} listed twice; list each axis once")
         replacements = iter(order)
-        self.leaves = [next(replacements) if leaf in order else leaf for leaf in self.leaves]
-        self.scheduled = True
+        leaves = [next(replacements) if leaf in order else leaf for leaf in self.leaves]
+        ordered = isinstance(self.op, Scatter) and not self.op.is_sum
+        if ordered and list(filter(self._may_collide, leaves)) != list(filter(self._may_collide, self.leaves)):
+            raise self.fail("cannot reorder loops whose steps may write one element, since the order matters")
+        self.leaves, self.scheduled = leaves, True
+
+    def _may_collide(self, axis: Var) -> bool:
+        return isinstance(self.op, Scatter) and not self.roots_of[axis] <= set(independent_axes(self.op))
 
     def _mark(self, axis: Var, kind: LoopKind, action: str) -> None:
         self.check_leaf(axis, action)
         if self.kinds.get(axis, kind) != kind:
             raise self.fail(f"cannot {action} {axis.name}, which is {self.kinds[axis]}; split it and mark each part")
-        if kind != "unrolled" and isinstance(self.op, ScatterAdd) and not self.roots_of[axis] <= set(self.op.indices):
+        if kind != "unrolled" and self._may_collide(axis):
             raise self.fail(
-                f"cannot {action} {axis.name}: two of its steps may add to one element; "
+                f"cannot {action} {axis.name}: two of its steps may write one element; "
                 "choose an axis that is itself a subscript of the output"
             )
         self.kinds[axis], self.scheduled = kind, True
@@ -294,7 +312,7 @@ class Stage:
 
     @directive
     def widen(self) -> None:
-        if not isinstance(self.op, ScatterAdd):
+        if not (isinstance(self.op, Scatter) and self.op.is_sum):
             self._check_reduction("widen")
         self.wide = self.scheduled = True
 

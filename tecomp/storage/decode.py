@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tecomp.errors import LibraryError, Location
-from tecomp.ir import dtypes, limits
+from tecomp.ir import dtypes, graph, limits
 from tecomp.ir.expr import Call, Cast, Const, Expr, Range, Read, Reduce, Reducer, Select, Var
-from tecomp.ir.graph import Compute, OpCall, Operation, Placeholder, Requirement, Scan, ScatterAdd, Tensor
+from tecomp.ir.graph import Compute, OpCall, Operation, Placeholder, Requirement, Scan, Scatter, Tensor
 from tecomp.ir.primitives import PRIMITIVES
 from tecomp.ir.reducers import builtin_reducer
 from tecomp.storage.fields import below, expect, row, typed, word
-from tecomp.storage.vocabulary import FUNCTIONS, REDUCERS, REQUIREMENT_ERRORS
+from tecomp.storage.vocabulary import COMBINES, FUNCTIONS, REDUCERS, REQUIREMENT_ERRORS
 
 T = TypeVar("T")
 
@@ -97,11 +97,20 @@ class Decoder:
                     name, sizes, self._axes(axes, len(sizes)), formulas, location, self._requires(requires),
                     typed(tag, str),
                 )  # fmt: skip
-            case ["scatter_add", shape, domain, axes, indices, position, where]:
-                sizes, extents, value = self._shape(shape), self._shape(domain), self.get(position, Expr)
-                return ScatterAdd(
-                    name, sizes, extents, self._axes(axes, len(extents)), self._indices(indices, len(sizes)), value,
-                    self._condition(where), location,
+            case ["scatter_add", list() as shape, domain, axes, indices, position, where]:
+                fields = [shape, domain, axes, indices, position, where, "add", False, []]
+                return self._operation(["scatter", *fields], name, location)
+            case ["scatter", start, domain, axes, indices, position, where, combine, distinct, requires]:
+                base = self._shape(start) if isinstance(start, list) else self.get(start, Tensor)
+                sizes = base.shape if isinstance(base, Tensor) else base
+                extents, value = self._shape(domain), self.get(position, Expr)
+                expect(not isinstance(base, Tensor) or base.dtype == value.dtype, "its base has another dtype")
+                expect(
+                    dtypes.kind(value.dtype) in graph.COMBINES[word(combine, COMBINES)], "its dtype cannot combine so"
+                )
+                return Scatter(
+                    name, base, extents, self._axes(axes, len(extents)), self._indices(indices, len(sizes)), value,
+                    self._condition(where), location, combine, typed(distinct, bool), self._requires(requires),
                 )  # fmt: skip
             case ["scan", inits, updates, states]:
                 return _scan(

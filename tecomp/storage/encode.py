@@ -9,7 +9,7 @@ from typing import Any
 
 from tecomp.errors import DefinitionError
 from tecomp.ir.expr import Call, Cast, Const, Expr, Read, Reduce, Reducer, Select, Var
-from tecomp.ir.graph import Callback, Compute, OpCall, Operation, Placeholder, Scan, ScatterAdd, Tensor, operations
+from tecomp.ir.graph import Callback, Compute, OpCall, Operation, Placeholder, Scan, Scatter, Tensor, operations
 from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import walk
 from tecomp.storage.vocabulary import FUNCTION_NAMES, REDUCERS
@@ -130,9 +130,10 @@ class Encoder:
             case Placeholder():
                 self.arrays.append(op.array)
                 return ["array", *head, self._exprs(first.shape), first.dtype, len(self.arrays) - 1]
-            case ScatterAdd():
-                lists = map(self._exprs, (first.shape, op.domain, op.axes, op.indices))
-                return ["scatter_add", *head, *lists, self._expr(op.value), self._expr(op.where)]
+            case Scatter():
+                base = self._tensor(op.base) if op.base else self._exprs(first.shape)
+                lists, formulas = map(self._exprs, (op.domain, op.axes, op.indices)), self._exprs([op.value, op.where])
+                return ["scatter", *head, base, *lists, *formulas, op.combine, op.distinct, requires]
             case Scan():
                 return ["scan", *head, *map(self._tensors, (op.inits, op.updates, op.states))]
             case OpCall():

@@ -6,7 +6,7 @@ something, only the right-hand side changes.
 
 from __future__ import annotations
 
-VERSION = 1
+VERSION = 2
 
 
 def _same(names: str) -> dict[str, str]:
@@ -27,6 +27,7 @@ FUNCTION_NAMES = {primitive: name for name, primitive in FUNCTIONS.items()}
 
 # The compiler's own names for these are the stored ones.
 REDUCERS = ("sum", "prod", "min", "max", "argmin", "argmax")
+COMBINES = ("set", "add", "mul", "min", "max", "and", "or", "xor")
 REQUIREMENT_ERRORS = ("shape", "bounds")
 DIRECTIVES = (
     "split", "split_parts", "fuse", "reorder", "vectorize", "unroll", "parallel", "compute_at", "compute_inline",

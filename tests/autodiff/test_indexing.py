@@ -65,12 +65,12 @@ def check_all(output, **changes):
 
 @pytest.mark.parametrize("name", INVERTED)
 def test_an_invertible_map_is_gathered(name):
-    assert not stages(check_all(INVERTED[name]()), graph.ScatterAdd)
+    assert not stages(check_all(INVERTED[name]()), graph.Scatter)
 
 
 @pytest.mark.parametrize("name", SCATTERED)
 def test_any_other_map_is_scattered(name):
-    assert stages(check_all(SCATTERED[name]()), graph.ScatterAdd)
+    assert stages(check_all(SCATTERED[name]()), graph.Scatter)
 
 
 @pytest.mark.parametrize("stride", [0, -2])
@@ -140,7 +140,7 @@ def test_the_gradient_of_a_read_out_of_bounds_is_refused():
 def test_a_reshape_needs_no_sum_and_no_condition():
     cube = real(m, n, p)
     (gradient,) = te.gradient(ops.reshape(cube, (q, s)), [cube], real(q, s))
-    assert not any(isinstance(op, graph.ScatterAdd) or graph.main_reduction(op) for op in stages([gradient]))
+    assert not any(isinstance(op, graph.Scatter) or graph.main_reduction(op) for op in stages([gradient]))
 
 
 @pytest.mark.parametrize("stride", [1, 2, 3])

@@ -47,8 +47,8 @@ class Directives:
         operations = graph.operations([self.names[name].node for name in roots])
         cells = [cell for op in operations for cell in getattr(op, "cell", ())]
         for op in [*operations, *cells]:
-            if isinstance(op, graph.Compute | graph.ScatterAdd):
-                fixed = isinstance(op, graph.ScatterAdd) or any(self.names[name].node.op is op for name in roots)
+            if isinstance(op, graph.Compute | graph.Scatter):
+                fixed = isinstance(op, graph.Scatter) or any(self.names[name].node.op is op for name in roots)
                 stages[op] = self.add_stage(by_op[op], output=fixed or op in cells)
                 if op in cells:
                     del stages[op].loops[0]  # the steps of a scan run in order

@@ -11,6 +11,7 @@ from tests.support.targets import TARGETS
 
 HEADER = """\
 from tecomp import te
+from tecomp.ops.scatter import scatter
 from tests.support.targets import TARGETS
 from tests.support.trial import Trial
 
@@ -41,7 +42,7 @@ class Program(Formulas):
         self.stages = []
         kinds = {
             self.map: 6, self.reduction: 5, self.contraction: 6, self.row_chain: 3, self.window: 3, self.movement: 3,
-            self.ragged: 1, self.several_outputs: 1, self.scan: 1, self.scatter: 1,
+            self.ragged: 1, self.several_outputs: 1, self.scan: 1, self.scatter: 1, self.write: 3,
         }  # fmt: skip
         for _ in range(self.pick({1: 8, 2: 8, 3: 5, 4: 2, 6: 1})):
             self.pick(kinds)()
@@ -54,10 +55,12 @@ class Program(Formulas):
     def function(self, axes, body):
         return f"lambda {', '.join(axis.name for axis in axes)}: {body}".replace("lambda :", "lambda:")
 
-    def define(self, shape, dtypes, call, public=True):
+    def define(self, shape, dtypes, call, public=True, form='te.{call}, name="{name}")'):
         """Add the line that makes a stage's tensors. Later formulas may read them if they are `public`."""
         tensors = [Tensor(self.name("T"), tuple(shape), dtype) for dtype in dtypes]
-        self.lines.append(f'{", ".join(tensor.name for tensor in tensors)} = te.{call}, name="{tensors[0].name}")')
+        self.lines.append(
+            f"{', '.join(tensor.name for tensor in tensors)} = {form.format(call=call, name=tensors[0].name)}"
+        )
         self.domains.append(shape)
         if public:
             self.tensors += tensors
@@ -289,7 +292,7 @@ class Program(Formulas):
 
     def scatter(self):
         source, dtype = self.source(1), self.usual_dtype()
-        axes, dtype = self.axes(source.shape), "int32" if dtype == "bool" else dtype
+        axes = self.axes(source.shape)
         shape = [self.pick([self.size(), *source.shape]) for _ in range(self.pick([1, 1, 2]))]
         index = []
         for size in shape:
@@ -299,6 +302,35 @@ class Program(Formulas):
         value = self.around(self.own(source, axes, dtype), axes, dtype, self.depth())
         functions = f"{self.function(axes, listing(index))}, {self.function(axes, value)}"
         self.define(shape, [dtype], f"scatter_add({listing(shape)}, {listing(source.shape)}, {functions}")
+
+    def write(self):
+        """A new version of a tensor: a slice of it is written, or elements that may repeat."""
+        base, distinct = self.source(), self.chance(0.6)
+        axes, index = [], []
+        for i, size in self.axes(base.shape):
+            c = self.pick([2, 3, 5])
+            extent, subscript = self.pick({
+                (size, i): 6, (size, f"{size} - 1 - {i}"): 1, (f"te.max({size} - {c}, 0)", f"{i} + {c - 1}"): 2,
+                (f"({size} // {c})", f"{c} * {i} + 1"): 2, (f"({size} // 2)", f"{size} - 1 - 2 * {i}"): 1,
+            })  # fmt: skip
+            axes.append(Axis(i, extent))
+            index.append(subscript)
+        if not distinct:
+            axes.insert(self.random.randint(0, len(axes)), Axis("c", self.size()))
+            for place, size in enumerate(base.shape):
+                index[place] = self.index_from_data(axes, size) if self.chance(0.4) else index[place]
+        axes = self.shuffled(axes) if self.chance(0.2) else axes
+        value = self.element(axes, base.dtype) if self.chance(0.7) else self.read(base, axes)
+        value = self.around(value, axes, base.dtype, self.depth())
+        bitwise = ["and", "or", "xor"] * (kind_of(base.dtype) in ("bool", "integer"))
+        combine = self.pick(["set", "set", "set", "add", "add", "mul", "min", "max", *bitwise])
+        domain = [axis.extent for axis in axes]
+        call = f"{base.name}, {listing(domain)}, {self.function(axes, listing(index))}, {self.function(axes, value)}"
+        call += f", {combine!r}, distinct={distinct}"
+        if self.chance(0.3):
+            call += f", where={self.function(axes, self.element(axes, 'bool'))}"
+        self.domains.append(domain)
+        self.define(base.shape, [base.dtype], call, form="scatter({call})")
 
     def cost(self, sizes):
         names = {**sizes, "step": sizes["step"] or 1, "te": _SIZE_FUNCTIONS}

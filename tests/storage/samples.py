@@ -12,7 +12,8 @@ import numpy as np
 
 import tecomp
 from tecomp import ops, te
-from tecomp.storage.vocabulary import VERSION
+from tecomp.ops.scatter import scatter
+from tecomp.storage.vocabulary import COMBINES, VERSION
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -168,12 +169,31 @@ def check_functions(kernel):
     np.testing.assert_allclose(kernel(x, a, b), np.array(_formulas(_NumPy(), x, a, b), "float64"), rtol=1e-13)
 
 
+def writes():
+    X, ids = te.placeholder((te.var("n"),), "int32", name="X"), te.placeholder((te.var("m"),), "int64", name="ids")
+    outputs = [scatter(X, ids.shape, lambda i: [ids[i]], lambda i: X[i], combine) for combine in COMBINES]
+    odd = scatter(X, [X.shape[0] // 2], lambda i: [2 * i + 1], lambda i: X[i], distinct=True, where=lambda i: X[i] > 1)
+    return tecomp.build([X, ids, *outputs, odd], name="writes")
+
+
+def check_writes(kernel):
+    x, ids = np.array([6, 1, 3, 12, 5, 9], "int32"), np.array([4, 0, 4, 3])
+    replaced, *combined, odd = kernel(x, ids)
+    assert (replaced.tolist(), odd.tolist()) == ([1, 1, 3, 12, 3, 9], [6, 6, 3, 12, 5, 3])
+    ufuncs = (np.add, np.multiply, np.minimum, np.maximum, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+    for got, ufunc in zip(combined, ufuncs, strict=True):
+        ufunc.at(expected := x.copy(), ids, x[:4])
+        np.testing.assert_array_equal(got, expected, strict=True)
+
+
 KERNELS = {
     "matmul": (matmul, check_matmul),
     "scheduled": (scheduled, check_scheduled),
     "stages": (stages, check_stages),
     "functions": (functions, check_functions),
+    "writes": (writes, check_writes),
 }
+FIRST_VERSIONS = {"writes": 2}  # of the kernels that version 1 could not hold
 
 
 def _product_shape(c):

@@ -19,10 +19,12 @@ on_x86_linux = pytest.mark.skipif(
 )
 
 
-@versions
-@pytest.mark.parametrize("name", samples.KERNELS)
-def test_an_archive_loads(folder, name):
-    kernel = tecomp.load_module(folder / f"{name}.tar")
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [(n, name) for name in samples.KERNELS for n in range(samples.FIRST_VERSIONS.get(name, 1), vocabulary.VERSION + 1)],
+)
+def test_an_archive_loads(version, name):
+    kernel = tecomp.load_module(samples.FIXTURES / f"version{version}" / f"{name}.tar")
     assert kernel.entry_name == name
     samples.KERNELS[name][1](kernel)
 
@@ -71,8 +73,9 @@ def test_the_fixtures_use_every_stored_word():
     assert {entry[1] for entry in entries if entry[0] == "call"} == set(vocabulary.FUNCTIONS)
     assert {entry[1] for entry in entries if entry[0] == "builtin_reducer"} == set(vocabulary.REDUCERS)
     assert {step[0] for step in steps} == set(vocabulary.DIRECTIVES)
+    assert {entry[9] for entry in entries if entry[0] == "scatter"} == set(vocabulary.COMBINES)
     kinds = "variable constant call cast select read reduce builtin_reducer reducer output placeholder array compute"
-    assert {entry[0] for entry in entries} == {*kinds.split(), "scatter_add", "scan", "copy"}
+    assert {entry[0] for entry in entries} == {*kinds.split(), "scatter", "scatter_add", "scan", "copy"}
 
 
 @versions

@@ -303,17 +303,22 @@ class _Run:
         points = everywhere.select(np.flatnonzero(kept.data), by_data=not op.where.pure)
         flat, inside, doubt = self.locate(op.indices, shape, points, op.name)
         terms, size = self.value(op.value, points).take(inside), int(np.prod(shape))
-        half = dtypes.is_half(tensor.dtype)
-        terms = values.cast(terms, "float32") if half else terms
-        zeros = exact(np.zeros(size, terms.data.dtype))
-        targets = np.concatenate([np.arange(size), flat[inside]])
-        order = np.argsort(targets, kind="stable")
-        column = Value(*map(np.concatenate, zip(zeros, terms, strict=True))).take(order)
-        total = values.fold("sum", column, np.searchsorted(targets[order], np.arange(size))) if size else zeros
-        total = values.cast(total, tensor.dtype) if half else total
+        if op.is_sum:
+            total = _sum_at(flat[inside], terms, size)
+        else:
+            start = self.tensors[op.base] if op.base else values.zeros(shape, tensor.dtype)
+            total = Value(start.data.flatten(), start.slack.flatten())
+            _write_in_order(total, flat[inside], terms, op.combine)
+        assert not op.distinct or doubt.any() or len(set(flat[inside])) == inside.sum(), "two points meet"
         if doubt.any() or kept.slack.any():
             total.slack[:] = np.inf
         spoiled = np.full(shape, everywhere.spoiled.any())
+        if op.combine == "set":  # a value that is overwritten may never be computed
+            spoiled = (self.spoiled[op.base] if op.base else np.zeros(shape, bool)).flatten()
+            spoiled[flat[inside]] = everywhere.spoiled[points.index[inside]]
+            spoiled = spoiled.reshape(shape) | (not inside.all())
+        elif op.base:
+            spoiled |= self.spoiled[op.base]
         self.store(tensor, Value(total.data.reshape(shape), total.slack.reshape(shape)), spoiled)
 
     def scan(self, op):
@@ -355,7 +360,7 @@ class _Run:
             case graph.Compute():
                 self.allocate(op)
                 self.fill(op, 0, self.tensors[op.outputs[0]].data.size)
-            case graph.ScatterAdd():
+            case graph.Scatter():
                 self.scatter(op)
             case graph.Scan():
                 self.scan(op)
@@ -387,6 +392,33 @@ class _Run:
         for tensor, array in arrays.items():
             self.check_array(tensor, array)
             self.store(tensor, exact(np.array(array, dtypes.to_numpy(tensor.dtype), order="C")))
+
+
+def _sum_at(targets, terms, size):
+    dtype = terms.data.dtype.name
+    terms = values.cast(terms, "float32") if dtypes.is_half(dtype) else terms
+    zeros = exact(np.zeros(size, terms.data.dtype))
+    targets = np.concatenate([np.arange(size), targets])
+    order = np.argsort(targets, kind="stable")
+    column = Value(*map(np.concatenate, zip(zeros, terms, strict=True))).take(order)
+    kind = "max" if dtype == "bool" else "sum"
+    total = values.fold(kind, column, np.searchsorted(targets[order], np.arange(size))) if size else zeros
+    return values.cast(total, dtype) if dtypes.is_half(dtype) else total
+
+
+def _write_in_order(out, targets, terms, combine):
+    """In rounds: the first write to each element, then the second, and so on."""
+    dtype, order = out.data.dtype.name, np.argsort(targets, kind="stable")
+    combine = {"add": "or", "mul": "and"}.get(combine, combine) if dtype == "bool" else combine
+    turn = np.arange(len(order)) - np.searchsorted(targets[order], targets[order])
+    for points in np.split(order[np.argsort(turn, kind="stable")], np.cumsum(np.bincount(turn))[:-1]):
+        at, new = targets[points], terms.take(points)
+        if combine != "set" and dtypes.is_half(dtype):
+            operands = [values.cast(operand, "float32") for operand in (out.take(at), new)]
+            new = values.cast(values.apply(combine, operands), dtype)
+        elif combine != "set":
+            new = values.apply(combine, [out.take(at), new])
+        out.put(at, new)
 
 
 def _grid(axes, shape, flat):

@@ -63,7 +63,7 @@ def test_scan_and_scatter():
     update = stage(Call("add", Read(state, [make.sub(i, 1)]), Read(A, [i])))
     scan = graph.Scan("scan", [stage(Read(A, [i]), 1)], [update], [state])
     assert evaluate(scan.outputs[0], {A: a}).tolist() == [1, 9, 11, 19]
-    scatter = graph.ScatterAdd("H", [Const(3)], [n], [i], [Read(IDS, [i])], Read(A, [i]), TRUE)
+    scatter = graph.Scatter("H", [Const(3)], [n], [i], [Read(IDS, [i])], Read(A, [i]), TRUE)
     assert evaluate(scatter.outputs[0], {A: a, IDS: np.array([2, 0, 2, 0])}).tolist() == [16, 0, 3]
 
 
