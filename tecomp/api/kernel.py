@@ -15,12 +15,12 @@ from tecomp.api.timing import Timing, time_calls
 from tecomp.arith.evaluate import evaluate
 from tecomp.calls.arguments import parameters
 from tecomp.calls.caller import Caller
-from tecomp.calls.variants import RUN
-from tecomp.codegen.module import emit_module
+from tecomp.compiler.listing import Listing
 from tecomp.contract import Contract, counts, derive_contract
 from tecomp.errors import ArgumentError, LibraryError, public
 from tecomp.ir.expr import Var
 from tecomp.ir.printer import Printer
+from tecomp.lazy import lazy
 from tecomp.runtime.llvm import assembly
 from tecomp.runtime.ndarray import as_device
 from tecomp.storage import kernels
@@ -52,11 +52,11 @@ class Kernel:
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
         self._target = parse_target(definition.target)
-        self._contract = derive_contract(definition.args, definition.name)
+        self._contract = derive_contract(definition.args, definition.name, definition.updates)
         self._caller = Caller(definition, self._contract, self._target)
         if definition.script is not None and definition.script.steps:
-            self._caller.variants.check_schedule()
-        self.__call__ = self._caller.entry.function(self._caller.call)
+            self._caller.executable.check_schedule()
+        self.__call__ = self._caller.executable.entry.function(self._caller.call)
         self._attempt = self._caller.attempt  # gives NotImplemented where `__call__` would turn to Python
         self.__name__ = definition.name
         self.__doc__ = _manual(self._contract)
@@ -82,10 +82,9 @@ class Kernel:
         """
         if kind not in ("loops", "ll", "asm"):
             raise ArgumentError(f'a kernel\'s source is "loops", "ll" or "asm", not {kind!r}')
-        plan = self._caller.variants.typical()
         if kind == "loops":
-            return plan.loops
-        source = emit_module({RUN: plan.program}, self._target)
+            return self._listing.loops()
+        source = self._listing.llvm()
         return source if kind == "ll" else assembly(source, self._target)
 
     @public
@@ -96,8 +95,12 @@ class Kernel:
         >>> "vector" in tecomp.build([A, A + 1]).explain()
         True
         """
-        story = self._caller.variants.typical().explanation.rstrip()
+        story = self._listing.explanation()
         return "\n".join([_headline(self._contract), story, "checks:", *[f"  {check}" for check in self._checks()]])
+
+    @lazy
+    def _listing(self) -> Listing:
+        return Listing(self._caller.executable.program, self._target)
 
     def _checks(self) -> list[str]:
         return ["the arrays' dtypes, shapes and overlap", *self._contract.describe()]

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tecomp.compiler.plan import Plan, plan
+from tecomp.compiler.plan import Plan, typical_plan
 from tecomp.contract import derive_contract
-from tecomp.errors import DefinitionError, public
+from tecomp.errors import DefinitionError, deep_stack, public
 from tecomp.ir import graph
 from tecomp.ir.expr import Var
 from tecomp.ir.printer import format_procedure
+from tecomp.ir.script import Script
 from tecomp.lang.expr import Expr
 from tecomp.lang.tensor import Tensor
-from tecomp.lowering.pipeline import readable
 from tecomp.schedule.handles import Schedule, script_of
 from tecomp.schedule.replay import replay
-from tecomp.schedule.script import Script
 from tecomp.target import parse_target
+from tecomp.transforms.closing import whole_program
 
 Arguments = tuple[graph.Tensor | Var, ...]
 
@@ -34,21 +34,23 @@ class LoopProgram:
 
     def __init__(self, args: Arguments, script: Script | None, name: str = "main") -> None:
         self._args, self._script = args, script
-        planned = _plan(args, script, auto=False, target="llvm", name=name)
-        self._program = readable(planned.nests, planned.schedule.facts)
+        self._procedure = _whole_plan(args, script, auto=False, target="llvm", name=name).readable(name)
 
     def show(self) -> None:
         """Print the loops."""
         print(self)
 
     def __str__(self) -> str:
-        return public(format_procedure)(self._program)
+        return public(format_procedure)(self._procedure)
 
     __repr__ = __str__
 
 
-def _plan(args: Arguments, script: Script | None, auto: bool, target: str, name: str) -> Plan:
-    return plan(derive_contract(args, name), script, auto, parse_target(target), {}, lambda _, default: default, name)
+def _whole_plan(args: Arguments, script: Script | None, auto: bool, target: str, name: str) -> Plan:
+    """Of the whole graph as one function."""
+    with deep_stack:
+        (call,) = whole_program(derive_contract(args, name), script, auto).steps
+    return typical_plan(call.function, parse_target(target))
 
 
 def _arguments(args: Any) -> Arguments:
@@ -123,5 +125,7 @@ def auto_schedule(args: Sequence[Tensor | Expr], target: str = "llvm") -> Schedu
     >>> "vectorize" in str(tecomp.auto_schedule([A, te.compute(A.shape, lambda i: 2 * A[i], name="B")]))
     True
     """
-    planned = _plan(_arguments(args), None, auto=True, target=target, name="main")
-    return Schedule(replay(planned.schedule.script()))
+    arguments = _arguments(args)
+    steps = _whole_plan(arguments, None, auto=True, target=target, name="main").schedule.steps
+    outputs = [arg for arg in arguments if isinstance(arg, graph.Tensor) and not isinstance(arg.op, graph.Placeholder)]
+    return Schedule(replay(Script(tuple(outputs), tuple(steps))))

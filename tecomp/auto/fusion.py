@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Protocol
 
 from tecomp.auto.contractions import find_contraction, is_tiled
 from tecomp.auto.inlining import Site
@@ -11,7 +13,7 @@ from tecomp.auto.reductions import main_read
 from tecomp.auto.work import Work
 from tecomp.ir import make
 from tecomp.ir.expr import Call, Expr, Var
-from tecomp.ir.graph import Compute, tensors_read
+from tecomp.ir.graph import Compute
 from tecomp.schedule.stage import Place, Stage
 
 _MOST_STAGES = 32
@@ -25,44 +27,87 @@ _HALO_ROW = 1024  # elements; a block has too few longer rows to repeat any
 _HALO_VOLUME = 1 << 22  # elements; a smaller map is faster whole
 
 
-def fuse_rows(works: Mapping[Stage, Work], sites: Mapping[Stage, Sequence[Site]], stored: Collection[Stage]) -> None:
+Sites = Mapping[Stage, Sequence[Site]]  # where each stage that is not inlined is read, consumers first
+
+
+class Traits(Protocol):
+    """What the choice of a group needs to know of a stage."""
+
+    def axes(self, stage: Stage) -> Sequence[Var]:
+        """The data axes that have a loop."""
+
+    def is_contraction(self, stage: Stage) -> bool: ...
+
+    def is_cheap(self, stage: Stage) -> bool:
+        """Whether it costs about as little as padding."""
+
+
+class _LoopTraits(Traits):
+    def __init__(self, works: Mapping[Stage, Work]) -> None:
+        self._works = works
+
+    def axes(self, stage: Stage) -> Sequence[Var]:
+        return self._works[stage].axes
+
+    def is_contraction(self, stage: Stage) -> bool:
+        return find_contraction(self._works[stage]) is not None
+
+    def is_cheap(self, stage: Stage) -> bool:
+        return self._works[stage].cost <= _PADDING_COST
+
+
+def fuse_rows(works: Mapping[Stage, Work], sites: Sites, stored: Collection[Stage]) -> None:
     """`works` has consumers first. Each is left with the loops that lie inside the shared ones."""
-    stages = list(works)
-    position = {stage: at for at, stage in enumerate(stages)}
+    for group in row_groups(list(works), sites, stored, _LoopTraits(works), lambda group: _pays(group, works)):
+        _share_rows(group, works)
+
+
+def row_groups(
+    stages: Sequence[Stage], sites: Sites, stored: Collection[Stage], traits: Traits, pays: Callable[[RowGroup], bool]
+) -> Iterator[RowGroup]:
+    """The groups that pay, each grown from its last stage. `stages` has consumers first."""
+    sources: defaultdict[Stage, set[int]] = defaultdict(set)
+    for position, stage in enumerate(stages):
+        for site in sites[stage]:
+            sources[site.host].add(position)
     taken: set[Stage] = set()
     for root in stages:
         if root in taken or root.stepped or not isinstance(root.op, Compute):
             continue
-        group = _Group(works, root)
-        waiting, seen = [position[root]], {root}
+        group, waiting, seen = RowGroup(root, traits), sorted(sources[root]), set(sources[root])
         while waiting and len(group.shared) < _MOST_STAGES:
             stage = stages[heapq.heappop(waiting)]
-            if stage is root or (stage not in stored and group.admit(stage, sites[stage])):
-                for tensor in tensors_read(works[stage].formula.expressions):
-                    source = works[stage].context.schedule.producers.get(tensor)
-                    if source in position and source not in seen:
-                        seen.add(source)
-                        heapq.heappush(waiting, position[source])
-        if len(group.shared) > 1 and group.pays():
+            if stage not in stored and group.admit(stage, sites[stage]):
+                for position in sources[stage] - seen:
+                    seen.add(position)
+                    heapq.heappush(waiting, position)
+        if len(group.shared) > 1 and pays(group):
             taken.update(group.shared)
-            group.apply()
+            yield group
 
 
-def fuse_halos(works: Mapping[Stage, Work], sites: Mapping[Stage, Sequence[Site]], stored: Collection[Stage]) -> None:
+def fuse_halos(works: Mapping[Stage, Work], sites: Sites, stored: Collection[Stage]) -> None:
     """Bound the scratch of a large map that a contraction reads through windows, as a convolution reads its padding.
 
     Each block of the contraction then computes the rows that it needs, and neighbouring blocks repeat a few.
     """
     for stage, work in works.items():
-        hosts = {site.host for site in sites[stage]}
-        if stage in stored or stage.scheduled or stage.stepped or stage.reduction or not isinstance(stage.op, Compute):
-            continue
-        host = works.get(hosts.pop()) if len(hosts) == 1 and all(site.slides for site in sites[stage]) else None
-        if host and host.threads and not host.stage.stepped and work.axes and is_tiled(host):
+        reader = None if stage.scheduled else window_host(stage, sites, stored)
+        host = works.get(reader) if reader else None
+        if host and host.threads and work.axes and is_tiled(host):
             row, whole = work.size[work.axes[-1]], work.volume(work.axes)
             if work.sizes.few_and_long(row, _HALO_ROW, whole, _HALO_VOLUME):
                 host.halos.append(stage)
                 work.threads = False
+
+
+def window_host(stage: Stage, sites: Sites, stored: Collection[Stage]) -> Stage | None:
+    """The one stage that reads this map, if it does so through windows alone."""
+    if stage in stored or stage.stepped or stage.reduction or not isinstance(stage.op, Compute):
+        return None
+    hosts = {site.host for site in sites[stage]}
+    alone = len(hosts) == 1 and all(site.slides and not site.host.stepped for site in sites[stage])
+    return hosts.pop() if alone else None
 
 
 def _follows(index: Expr, axis: Var, may_repeat: bool) -> bool:
@@ -73,14 +118,16 @@ def _follows(index: Expr, axis: Var, may_repeat: bool) -> bool:
     return index is axis
 
 
-class _Group:
-    def __init__(self, works: Mapping[Stage, Work], root: Stage) -> None:
-        self.works, self.root = works, root
-        work = works[root]
-        self.contractions = {root} if find_contraction(work) else set()
+class RowGroup:
+    """Stages that can be computed a row at a time, inside the outer loops of `root`."""
+
+    def __init__(self, root: Stage, traits: Traits) -> None:
+        self.root, self._traits = root, traits
+        axes = list(traits.axes(root))
+        self.contractions = {root} if traits.is_contraction(root) else set()
         self.repeated: set[Stage] = set()  # whatever they read stays outside, to be computed once
         # For each member, its axes that match the root's outer ones. A map keeps one axis for its vectors.
-        self.shared = {root: work.axes if root.reduction and not self.contractions else work.axes[:-1]}
+        self.shared = {root: axes if root.reduction and not self.contractions else axes[:-1]}
 
     def admit(self, stage: Stage, sites: Sequence[Site]) -> bool:
         if stage.stepped or not isinstance(stage.op, Compute) or not all(site.host in self.shared for site in sites):
@@ -88,7 +135,7 @@ class _Group:
         if any(site.host in self.repeated for site in sites):
             return False
         # Beside the windows that read it, making a cheap slice again costs nothing.
-        may_repeat = not stage.reduction and self.works[stage].cost <= _PADDING_COST and all(x.slides for x in sites)
+        may_repeat = not stage.reduction and self._traits.is_cheap(stage) and all(x.slides for x in sites)
         matched: list[Var] = []
         for level in range(len(self.shared[self.root])):
             axes = [
@@ -96,12 +143,12 @@ class _Group:
                 for at, axis in enumerate(stage.axes)
                 if all(_follows(site.indices[at], self.shared[site.host][level], may_repeat) for site in sites)
             ]
-            if len(axes) != 1 or axes[0] not in self.works[stage].axes:
+            if len(axes) != 1 or axes[0] not in self._traits.axes(stage):
                 break
             matched += axes
         if not matched or (len(self.shared) > 1 and len(matched) < len(self.shared[self.root])):
             return False
-        if find_contraction(self.works[stage]):
+        if self._traits.is_contraction(stage):
             if not any(member.reduction and member not in self.contractions for member in self.shared):
                 return False  # with no reduction along its rows to feed, it is faster whole
             self.contractions.add(stage)
@@ -111,48 +158,55 @@ class _Group:
             self.repeated.add(stage)
         return True
 
-    def _row_length(self) -> Expr:
-        """The steps of the stages that are not contractions, for one row."""
-        lengths = []
-        for stage, shared in self.shared.items():
-            work = self.works[stage]
-            reducing = [] if stage in self.contractions else work.reducing
-            lengths.append(work.volume([*[axis for axis in work.axes if axis not in shared], *reducing]))
-        return make.floordiv(make.total(lengths), len(lengths))
+    def may_pay(self) -> bool:
+        """At some sizes. A contraction that only reads the others is faster whole."""
+        return self.contractions != {self.root}
 
-    def pays(self) -> bool:
-        root = self.works[self.root]
-        rows = root.volume(self.shared[self.root])
-        if self.contractions:
-            return self.contractions != {self.root} and not root.sizes.at_most(rows, 2 * _CONTRACTION_ROWS - 1)
-        for stage, shared in self.shared.items():
-            read = main_read(self.works[stage])
-            inner = [axis for axis in self.works[stage].size if axis not in shared]
-            if any(map(read.is_contiguous, shared)) and read.uses(inner):
-                return False  # rows would cut across its memory
-        return not root.sizes.few_and_long(rows, _FEW_ROWS, self._row_length(), _LONG_ROW)
 
-    def apply(self) -> None:
-        root = self.works[self.root]
-        *outer, last = root.leaves(self.shared[self.root])
-        inner = [*[axis for axis in root.axes if axis not in self.shared[self.root]], *root.reducing]
-        tile = 1
-        if self.contractions:
-            tile = _CONTRACTION_ROWS
-            tiles, rows = self.root.spread(last, tile, 12, 24, outer)
-        elif root.sizes.at_most(self._row_length(), _SHORT_ROW):
-            tile = _SHORT_ROWS
-            tiles, rows = self.root.split(last, tile)
-        if tile > 1:
-            root.leaf[last], last, inner = rows, tiles, [rows, *inner]
-        root.arrange([*outer, last, *inner])
-        loop = root.fuse([*outer, last])
-        if root.is_threaded or any(self.works[stage].is_threaded for stage in self.shared):
-            self.root.parallel(loop)
-        for stage, shared in self.shared.items():
-            work = self.works[stage]
-            if stage is not self.root:
-                stage.compute_at(Place(self.root, loop))
-            work.threads = False
-            work.axes = [axis for axis in work.axes if axis not in shared or (tile > 1 and axis is shared[-1])]
-            work.size[shared[-1]] = make.minimum(work.size[shared[-1]], tile)
+def _row_length(group: RowGroup, works: Mapping[Stage, Work]) -> Expr:
+    """The steps of the stages that are not contractions, for one row."""
+    lengths = []
+    for stage, shared in group.shared.items():
+        work = works[stage]
+        reducing = [] if stage in group.contractions else work.reducing
+        lengths.append(work.volume([*[axis for axis in work.axes if axis not in shared], *reducing]))
+    return make.floordiv(make.total(lengths), len(lengths))
+
+
+def _pays(group: RowGroup, works: Mapping[Stage, Work]) -> bool:
+    root = works[group.root]
+    rows = root.volume(group.shared[group.root])
+    if group.contractions:
+        return group.may_pay() and not root.sizes.at_most(rows, 2 * _CONTRACTION_ROWS - 1)
+    for stage, shared in group.shared.items():
+        read = main_read(works[stage])
+        inner = [axis for axis in works[stage].size if axis not in shared]
+        if any(map(read.is_contiguous, shared)) and read.uses(inner):
+            return False  # rows would cut across its memory
+    return not root.sizes.few_and_long(rows, _FEW_ROWS, _row_length(group, works), _LONG_ROW)
+
+
+def _share_rows(group: RowGroup, works: Mapping[Stage, Work]) -> None:
+    root = works[group.root]
+    *outer, last = root.leaves(group.shared[group.root])
+    inner = [*[axis for axis in root.axes if axis not in group.shared[group.root]], *root.reducing]
+    tile = 1
+    if group.contractions:
+        tile = _CONTRACTION_ROWS
+        tiles, rows = group.root.spread(last, tile, 12, 24, outer)
+    elif root.sizes.at_most(_row_length(group, works), _SHORT_ROW):
+        tile = _SHORT_ROWS
+        tiles, rows = group.root.split(last, tile)
+    if tile > 1:
+        root.leaf[last], last, inner = rows, tiles, [rows, *inner]
+    root.arrange([*outer, last, *inner])
+    loop = root.fuse([*outer, last])
+    if root.is_threaded or any(works[stage].is_threaded for stage in group.shared):
+        group.root.parallel(loop)
+    for stage, shared in group.shared.items():
+        work = works[stage]
+        if stage is not group.root:
+            stage.compute_at(Place(group.root, loop))
+        work.threads = False
+        work.axes = [axis for axis in work.axes if axis not in shared or (tile > 1 and axis is shared[-1])]
+        work.size[shared[-1]] = make.minimum(work.size[shared[-1]], tile)

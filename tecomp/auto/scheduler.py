@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tecomp.auto import contractions, reductions, turning
-from tecomp.auto.fusion import fuse_halos, fuse_rows
+from tecomp.auto.fusion import Sites, fuse_halos, fuse_rows
 from tecomp.auto.inlining import inline
 from tecomp.auto.maps import schedule_map, schedule_scatter
 from tecomp.auto.pinning import pin_sizes
@@ -28,13 +28,11 @@ def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, deci
     pin_sizes(schedule, schedule.order(outputs), decide)
     context = Context(schedule, target, Sizes(schedule.facts, decide))
     by_hand = bool(schedule.steps)
-    _lift(schedule, [stage for stage in schedule.order(outputs) if not stage.scheduled])
-    order = schedule.order(outputs)
-    stages = [stage for stage in reversed(order) if not stage.scheduled]
-    if not by_hand:
-        whole = [*outputs, *[tensor for stage in order if isinstance(stage.op, Callback) for tensor in stage.inputs]]
-        stored = {*[schedule.producers[tensor] for tensor in whole], *[stage for stage in order if stage.pinned]}
-        sites = inline(schedule, order, stored)
+    if by_hand:
+        _lift(schedule, outputs)
+        stages = [stage for stage in reversed(schedule.order(outputs)) if not stage.scheduled]
+    else:
+        sites, stored = choose_stored(schedule, outputs)
         stages = list(sites)
     inliner = Inliner(schedule)
     works = {
@@ -49,7 +47,17 @@ def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, deci
         _schedule(work, inliner, may_factor=work.threads)
 
 
-def _lift(schedule: Schedule, stages: list[Stage]) -> None:
+def choose_stored(schedule: Schedule, outputs: Sequence[Tensor]) -> tuple[Sites, set[Stage]]:
+    """Inline what is worth it. Gives where each stage that is left is read, and the stages that must exist whole."""
+    _lift(schedule, outputs)
+    order = schedule.order(outputs)
+    whole = [*outputs, *[tensor for stage in order if isinstance(stage.op, Callback) for tensor in stage.inputs]]
+    stored = {*[schedule.producers[tensor] for tensor in whole], *[stage for stage in order if stage.pinned]}
+    return inline(schedule, order, stored), stored
+
+
+def _lift(schedule: Schedule, outputs: Sequence[Tensor]) -> None:
+    stages = [stage for stage in schedule.order(outputs) if not stage.scheduled]
     while stages:
         stage = stages.pop()
         nodes = walk(*stage.bodies, enter=lambda node: not node.pure) if isinstance(stage.op, Compute) else ()

@@ -16,6 +16,7 @@ from tecomp.ir import dtypes
 from tecomp.ir.expr import Var
 from tecomp.ir.graph import Tensor
 from tecomp.runtime import arrays
+from tecomp.runtime.array_rules import ArrayRule, Role
 from tecomp.runtime.arrays import Array
 
 
@@ -69,7 +70,8 @@ class Parameters:
             array = arrays.as_array(value)
         except ArgumentError as error:
             raise ArgumentError(f"{describe(tensor)}: {error}") from None
-        if array is None or (isinstance(value, np.generic) and tensor in self._contract.outputs):
+        contract = self._contract
+        if array is None or (isinstance(value, np.generic) and tensor in (*contract.outputs, *contract.updates)):
             raise ArgumentError(f"{describe(tensor)} must be an array of {tensor.dtype}, not {type(value).__name__}")
         wanted = dtypes.to_numpy(tensor.dtype)
         if array.dtype.type is wanted.type:
@@ -119,15 +121,18 @@ def describe(tensor: Tensor) -> str:
     return f"{tensor.name} ({tensor.op.location})" if tensor.op.location else tensor.name
 
 
-def check_outputs(outputs: Mapping[Tensor, Array]) -> None:
-    for tensor, array in outputs.items():
+def check_written(written: Mapping[Tensor, Array], rules: Mapping[Tensor, ArrayRule]) -> None:
+    """The rules that no copy could make up for."""
+    nouns = {tensor: "output" if rules[tensor].role is Role.OUTPUT else "updated input" for tensor in written}
+    for tensor, array in written.items():
         if arrays.overlaps_itself(array):
             raise ArgumentError(
-                f"the array for output {describe(tensor)} overlaps itself (shape {array.shape}, "
+                f"the array for {nouns[tensor]} {describe(tensor)} overlaps itself (shape {array.shape}, "
                 f"strides {array.strides}), so its elements cannot hold different values"
             )
         if not array.flags.writeable:
-            raise ArgumentError(f"the array for output {describe(tensor)} is read-only")
-    for first, second in itertools.combinations(outputs, 2):
-        if arrays.overlap(outputs[first], outputs[second]):
-            raise ArgumentError(f"the arrays for outputs {describe(first)} and {describe(second)} overlap")
+            raise ArgumentError(f"the array for {nouns[tensor]} {describe(tensor)} is read-only")
+    for first, second in itertools.combinations(written, 2):
+        if arrays.overlap(written[first], written[second]):
+            noun = nouns[first] if nouns[first] == nouns[second] else "result"
+            raise ArgumentError(f"the arrays for {noun}s {describe(first)} and {describe(second)} overlap")

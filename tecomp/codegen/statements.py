@@ -6,6 +6,7 @@ import math
 
 from tecomp.codegen import operations
 from tecomp.codegen.builder import POINTER, Value, constant
+from tecomp.codegen.dispatch import write_dispatch
 from tecomp.codegen.expressions import Evaluator
 from tecomp.codegen.function import FRAME, Function
 from tecomp.ir import dtypes, frame, make
@@ -14,6 +15,7 @@ from tecomp.ir.loops import (
     Allocate,
     Block,
     Buffer,
+    Dispatch,
     Fail,
     For,
     Free,
@@ -44,7 +46,6 @@ class Writer:
     def __init__(self, function: Function) -> None:
         self.f, self.evaluator = function, Evaluator(function)
         self._heap: dict[Buffer, int] = {}  # the slot of each buffer that is not freed yet
-        self._callbacks = 0
 
     def block(self, block: Block) -> None:
         at = 0
@@ -80,10 +81,14 @@ class Writer:
                 self._allocate(buffer)
             case Free(buffer):
                 self._free(buffer)
+            case Fail(site) if site < 0:
+                f.leave_if(constant(True, "bool"), lambda: constant(site))
             case Fail(site, detail):
                 f.fail_if(constant(True, "bool"), site, lambda: evaluator.value(detail))
             case Invoke():
                 self._invoke(stmt)
+            case Dispatch():
+                write_dispatch(f, stmt, evaluator.value)
             case Prefetch(buffer, (index,)):
                 evaluator.memory.prefetch(buffer, index)
             case Transpose():
@@ -155,7 +160,7 @@ class Writer:
         for buffer in stmt.buffers:
             words += [f.lookup(buffer)[0], *map(self.evaluator.value, (*buffer.shape, *buffer.strides))]
         callback = f.emit(f"load ptr, {f.slot(f.lookup(FRAME)[0], frame.CALLBACK)}", POINTER)
-        status = f.emit(f"call i64 {callback.text}(i64 {self._callbacks}, {f.words(words)})", dtypes.INDEX)
+        number = self.evaluator.value(stmt.number)
+        status = f.emit(f"call i64 {callback.text}({number}, {f.words(words)})", dtypes.INDEX)
         f.leave_if(f.binary("icmp ne", status, constant(0)), lambda: constant(frame.CALLBACK_FAILED))
-        self._callbacks += 1
         f.stores[stmt.buffers[-1]] += 1

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from tecomp.arith.facts import Facts
 from tecomp.ir import dtypes, make
-from tecomp.ir.graph import Callback, Scan
-from tecomp.ir.loops import Allocate, Block, For, Procedure, blocks
+from tecomp.ir.graph import Callback, Scan, Tensor
+from tecomp.ir.loops import Allocate, Block, Buffer, For, Procedure, blocks
 from tecomp.ir.printer import format_expr, format_shape
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
@@ -16,7 +16,7 @@ from tecomp.schedule.stage import Stage
 _MOST_NAMES = 20
 
 
-def explain(schedule: Schedule, groups: Sequence[Sequence[Stage]], program: Procedure) -> str:
+def explain(schedule: Schedule, groups: Sequence[Sequence[Stage]], program: Procedure) -> list[str]:
     inlined = [stage.name for stage in schedule.stages.values() if stage.inlined]
     more = f" and {len(inlined) - _MOST_NAMES} more" if len(inlined) > _MOST_NAMES else ""
     lines = [f"inlined: {', '.join(inlined[:_MOST_NAMES]) or 'nothing'}{more}"]
@@ -26,7 +26,12 @@ def explain(schedule: Schedule, groups: Sequence[Sequence[Stage]], program: Proc
             where = f"fused into {guest.place.stage.name} at {guest.place.axis.name}" if guest.place else "once a step"
             lines.append(f"  {guest.name}: {where}; {_describe(guest)}")
     buffers = list(dict.fromkeys(_scratch(program.body, schedule.facts, private=False)))
-    return "\n".join([*lines, "scratch:" + ("" if buffers else " none"), *[f"  {line}" for line in buffers]])
+    return [*lines, "scratch:" + ("" if buffers else " none"), *[f"  {line}" for line in buffers]]
+
+
+def describe_buffer(buffer: Buffer | Tensor, facts: Facts) -> str:
+    size = format_expr(facts.simplify(make.product([*buffer.shape, dtypes.itemsize(buffer.dtype)])))
+    return f"{buffer.name} {format_shape(buffer.shape)} {buffer.dtype}: {size} bytes"
 
 
 def _describe(stage: Stage) -> str:
@@ -52,11 +57,7 @@ def _scratch(block: Block, facts: Facts, private: bool) -> list[str]:
     lines = []
     for stmt in block:
         if isinstance(stmt, Allocate) and stmt.buffer.scope == "scratch":
-            buffer = stmt.buffer
-            size = format_expr(facts.simplify(make.product([*buffer.shape, dtypes.itemsize(buffer.dtype)])))
-            lines.append(
-                f"{buffer.name} {format_shape(buffer.shape)} {buffer.dtype}: {size} bytes" + " a thread" * private
-            )
+            lines.append(describe_buffer(stmt.buffer, facts) + " a thread" * private)
         for inner in blocks(stmt):
             lines += _scratch(inner, facts, private or (isinstance(stmt, For) and stmt.kind == "parallel"))
     return lines

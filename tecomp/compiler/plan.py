@@ -1,58 +1,63 @@
-"""From a contract and a script to the loop program of one variant."""
+"""From a function to the loops of one of its variants."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tecomp.auto.scheduler import complete
 from tecomp.auto.sizes import Decide
-from tecomp.compiler.explanation import explain
-from tecomp.contract import Contract
-from tecomp.errors import ScheduleError, deep_stack
-from tecomp.ir.expr import Var
+from tecomp.contract.sizes import facts_of
+from tecomp.errors import deep_stack
+from tecomp.ir import frame, make
+from tecomp.ir.expr import Expr, Var
+from tecomp.ir.function import Function
 from tecomp.ir.graph import Operation, Tensor, operations
-from tecomp.ir.loops import Procedure
-from tecomp.ir.printer import format_procedure
+from tecomp.ir.loops import Buffer, Fail, If, Procedure
+from tecomp.ir.script import Script
 from tecomp.lazy import lazy
 from tecomp.lowering.arguments import Layout, argument_buffers
 from tecomp.lowering.pipeline import readable, run_passes
 from tecomp.lowering.program import lower_stages
+from tecomp.runtime.frames import FunctionFrame
 from tecomp.schedule.replay import replay
 from tecomp.schedule.schedule import Schedule
-from tecomp.schedule.script import Script
 from tecomp.schedule.stage import Stage
 from tecomp.target import Target
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`nests` is the program as scheduled. Its parameters are the arrays, the contract's variables, then `strides`."""
+    """A function as scheduled for one layout of its arrays and one class of sizes."""
 
+    function: Function
     schedule: Schedule
+    layouts: tuple[Layout, ...]
+    answers: tuple[Expr, ...]  # to the scheduler's questions: the conditions that define the class of sizes
     nests: Procedure
-    strides: Mapping[Var, tuple[Tensor, int]]
     stages: list[list[Stage]]  # of each top-level nest
+    slots: FunctionFrame
 
     @lazy
-    def program(self) -> Procedure:
-        """Ready for code generation."""
+    def optimized(self) -> Procedure:
         with deep_stack:
             return run_passes(self.nests, self.schedule.facts)
 
-    @property
-    def loops(self) -> str:
-        with deep_stack:
-            return format_procedure(readable(self.nests, self.schedule.facts))
+    def variant(self, conditions: Sequence[Expr]) -> Procedure:
+        """Ready for code generation. It declines a call with other layouts, or one that fails the conditions."""
+        accepted = make.all_of([self.slots.has_layouts(self.layouts), *conditions])
+        guard = If(make.negate(accepted), (Fail(frame.OTHER_VARIANT),))
+        return Procedure(self.nests.name, self.optimized.params, (guard, *self.optimized.body))
 
-    @property
-    def explanation(self) -> str:
+    def readable(self, name: str) -> Procedure:
+        """The loops as they were scheduled, with the function's own parameters alone."""
+        params: tuple[Buffer | Var, ...] = self.nests.params[: len(self.function.arrays) + len(self.function.variables)]
         with deep_stack:
-            return explain(self.schedule, self.stages, self.nests)
+            return readable(Procedure(name, params, self.nests.body), self.schedule.facts)
 
     @property
     def groups(self) -> tuple[tuple[Operation, ...], ...]:
-        """The user's operations that each nest computes, inlined ones included."""
+        """The function's operations that each nest computes, inlined ones included."""
         stored = {stage for group in self.stages for stage in group}
 
         def inlined(op: Operation) -> list[Tensor]:
@@ -63,32 +68,32 @@ class Plan:
         return tuple([tuple(operations(tensors, inlined)) for tensors in own if tensors])
 
 
-def plan(
-    contract: Contract,
-    script: Script | None,
-    auto: bool,
-    target: Target,
-    layouts: Mapping[Tensor, Layout],
-    decide: Decide,
-    name: str,
-) -> Plan:
+def plan(function: Function, target: Target, layouts: Sequence[Layout], decide: Decide) -> Plan:
     """`decide(condition, default)` answers the scheduler's questions about sizes.
 
     The plan is right for every call that agrees with those answers that are not the default.
     """
+    answers: dict[Expr, None] = {}
+
+    def recorded(question: Expr, default: bool) -> bool:
+        reply = decide(question, default)
+        answers[question if reply else make.negate(question)] = None
+        return reply
+
     with deep_stack:
-        buffers, strides = argument_buffers(contract.arrays, layouts)
-        steps = script if script and script.steps else Script(contract.outputs, ())
-        schedule = replay(steps, contract.checked, contract.facts)
+        slots = FunctionFrame(function)
+        buffers = argument_buffers(function.arrays, layouts, slots.strides)
+        facts = facts_of(function.preconditions, function.unbounded)
+        schedule = replay(function.script or Script(function.outputs, ()), facts)
         schedule.strides = {tensor: buffer.strides for tensor, buffer in buffers.items()}
-        for output in contract.outputs:
-            if output not in schedule.producers:
-                raise ScheduleError(
-                    f"{output.name} is an argument but not in the schedule; give its op to create_schedule"
-                )
-        if auto:
-            complete(schedule, contract.outputs, target, decide)
-        body, stages = lower_stages(schedule, buffers, target)
-        return Plan(
-            schedule, Procedure(name, (*buffers.values(), *contract.variables, *strides), body), strides, stages
-        )
+        if function.auto:
+            complete(schedule, function.outputs, target, recorded)
+        callbacks = {op: make.add(slots.first_callback, number) for number, op in enumerate(function.callbacks)}
+        body, stages = lower_stages(schedule, buffers, callbacks, target)
+        nests = Procedure("variant", (*buffers.values(), *slots.scalars), body)
+        return Plan(function, schedule, tuple(layouts), tuple(answers), nests, stages, slots)
+
+
+def typical_plan(function: Function, target: Target) -> Plan:
+    """For large, contiguous arrays."""
+    return plan(function, target, ["dense" for _ in function.arrays], lambda question, default: default)

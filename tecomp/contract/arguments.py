@@ -8,12 +8,12 @@ from tecomp.contract.sizes import sizes_of
 from tecomp.errors import DefinitionError
 from tecomp.ir import dtypes, limits
 from tecomp.ir.expr import Expr, Reduce, Var
-from tecomp.ir.graph import Compute, Operation, Placeholder, Scan, Scatter, Tensor
+from tecomp.ir.graph import Operation, Placeholder, Scan, Tensor, copy_of
 from tecomp.ir.traverse import walk
 from tecomp.lang.scope import free_loop_variables
 
 
-def check_list(args: Sequence[Tensor | Var], name: str) -> None:
+def check_list(args: Sequence[Tensor | Var], name: str, has_updates: bool) -> None:
     if not isinstance(name, str):
         raise DefinitionError(f"a kernel's name must be a string, not {type(name).__name__}")
     seen: set[Tensor | Var] = set()
@@ -25,8 +25,28 @@ def check_list(args: Sequence[Tensor | Var], name: str) -> None:
         if isinstance(arg, Var) and free_loop_variables([arg]):
             raise DefinitionError(f"{name}: {arg.name} is a loop index, so it cannot be an argument")
         seen.add(arg)
-    if all(isinstance(arg, Var) or isinstance(arg.op, Placeholder) for arg in args):
+    if not has_updates and all(isinstance(arg, Var) or isinstance(arg.op, Placeholder) for arg in args):
         raise DefinitionError(f"{name}: the argument list has no computed tensor, so there is nothing to compute")
+
+
+def updated_arrays(
+    updates: Sequence[tuple[Tensor, Tensor]], args: Sequence[Tensor | Var], name: str
+) -> dict[Tensor, Tensor]:
+    """For each input that a call changes, a computed tensor of its own with the new values."""
+    results: dict[Tensor, Tensor] = {}
+    taken, listed = set(), set(args)
+    for array, result in updates:
+        if not isinstance(array.op, Placeholder) or (array not in listed and array.op.array is None):
+            raise DefinitionError(f"{name}: {array.op.label} is not an input, so it cannot be updated")
+        if array in results:
+            raise DefinitionError(f"{name}: {array.op.label} is updated twice")
+        if (result.dtype, len(result.shape)) != (array.dtype, len(array.shape)):
+            raise DefinitionError(f"{name}: {result.op.label} needs the dtype and rank of {array.name} to update it")
+        if isinstance(result.op, Placeholder) or result in taken:
+            (result,) = copy_of(result, f"{array.name}.new").outputs
+        results[array] = result
+        taken.add(result)
+    return results
 
 
 def with_cells(operations: Sequence[Operation]) -> list[Operation]:
@@ -70,8 +90,7 @@ def variables_of(args: Sequence[Tensor | Var], operations: Sequence[Operation], 
     found = dict.fromkeys([arg for arg in args if isinstance(arg, Var)])
     for op in operations:
         roots = [*[size for _, _, size in sizes_of(op)], *[each.condition for each in op.requires], *op.expressions()]
-        axes = op.axes if isinstance(op, Compute | Scatter) else ()
-        new = {var for root in roots for var in root.free if var not in found and var not in axes}
+        new = {var for root in roots for var in root.free if var not in found and var not in op.axes}
         if new:
             found.update(dict.fromkeys([var for var in _appearances(roots) if var in new]))
     for var in found:

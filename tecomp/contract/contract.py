@@ -9,10 +9,10 @@ from typing import Any
 from tecomp.arith.evaluate import evaluate
 from tecomp.arith.polynomial import Poly
 from tecomp.contract.accesses import Accesses
-from tecomp.contract.arguments import check_list, hidden_inputs, variables_of, with_cells
+from tecomp.contract.arguments import check_list, hidden_inputs, updated_arrays, variables_of, with_cells
 from tecomp.contract.binding import Binding, Checks
 from tecomp.contract.messages import Values
-from tecomp.contract.sizes import Sizes, byte_counts
+from tecomp.contract.sizes import Sizes, byte_counts, facts_of
 from tecomp.contract.solving import Equation, solve
 from tecomp.errors import deep_stack
 from tecomp.ir import graph
@@ -21,14 +21,20 @@ from tecomp.ir.graph import Placeholder, Tensor
 
 
 class Contract:
-    def __init__(self, args: Sequence[Tensor | Var], name: str) -> None:
-        check_list(args, name)
+    """Each of `updates` is an input, and the tensor whose values a call leaves in that input's array."""
+
+    def __init__(self, args: Sequence[Tensor | Var], name: str, updates: Sequence[tuple[Tensor, Tensor]]) -> None:
+        check_list(args, name, bool(updates))
+        self.updates = updated_arrays(updates, args, name)
+        unlisted = {result for _, result in updates if not isinstance(result.op, Placeholder)}
+        args = [arg for arg in args if arg not in unlisted]
         self.name, self.args = name, tuple(args)
         tensors = tuple([arg for arg in args if isinstance(arg, Tensor)])
         self.scalars = tuple([arg for arg in args if isinstance(arg, Var)])
         self.inputs = tuple([tensor for tensor in tensors if isinstance(tensor.op, Placeholder)])
         self.outputs = tuple([tensor for tensor in tensors if not isinstance(tensor.op, Placeholder)])
-        self.operations = graph.operations(self.outputs)
+        self.results = (*self.outputs, *self.updates.values())
+        self.operations = graph.operations([*self.results, *self.updates])
         self.hidden = hidden_inputs(self.operations, args, name)
         self.arrays = (*tensors, *self.hidden)  # all that a call reads or fills
         self._given = given = (*self.inputs, *self.hidden)
@@ -40,8 +46,9 @@ class Contract:
         input_checks = [check for var in self.variables for check in sizes.of_variable(var)]
         input_checks += [check for tensor in given for check in sizes.of_operation(tensor.op)]
         stage_checks = [check for op in stages for check in sizes.of_operation(op)]
-        self.facts = sizes.facts()
-        self.facts.unbounded = frozenset(self.variables) - _lengths(self.arrays)
+        stage_checks += [check for pair in self.updates.items() for check in sizes.of_update(*pair)]
+        self.conditions = tuple(sizes.conditions)  # they hold once a call has passed the checks
+        self.facts = facts_of(self.conditions, frozenset(self.variables) - _lengths(self.arrays))
         self._accesses = accesses = Accesses(self.operations, self.facts, sizes.faults)
         self.checked, self.sites = accesses.checked, accesses.sites
         memory = byte_counts([tensor for op in stages for tensor in op.outputs], given, self.outputs)
@@ -67,7 +74,7 @@ class Contract:
     def bind(self, shapes: Mapping[Tensor, Sequence[int]], scalars: Values) -> dict[Var, Any]:
         """Every variable's value, or the error that refuses the call. `shapes` has all of the outputs or none."""
         named = [var for var in self.variables if var in scalars]
-        return self.binding(self.outputs[0] in shapes, named).bind(shapes, scalars)
+        return self.binding(all(output in shapes for output in self.outputs), named).bind(shapes, scalars)
 
     def shape(self, tensor: Tensor, values: Values) -> tuple[int, ...]:
         with deep_stack:
@@ -90,7 +97,7 @@ def _uniquely_named(variables: Sequence[Var]) -> dict[str, Var]:
     return {var.name: var for var in variables if counts[var.name] == 1}
 
 
-def derive_contract(args: Sequence[Tensor | Var], name: str) -> Contract:
+def derive_contract(args: Sequence[Tensor | Var], name: str, updates: Sequence[tuple[Tensor, Tensor]] = ()) -> Contract:
     """Raises the error of an argument list that makes no sense, or of constant sizes that no call could meet."""
     with deep_stack:
-        return Contract(args, name)
+        return Contract(args, name, updates)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from tecomp.contract import Contract
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import Call, Const, Expr, Reduce
-from tecomp.ir.graph import Compute, Operation, Placeholder, Scan, Scatter
+from tecomp.ir.graph import Operation, Placeholder, Scan
 from tecomp.ir.traverse import walk
 
 Terms = Counter[tuple[Expr, ...]]  # for each nest of loop extents, the weight of one turn
@@ -40,8 +40,8 @@ def _count(contract: Contract, weight: Callable[[Expr], int], stored: int) -> Ex
     for op in _stages(contract.operations):
         for tensor in op.outputs:
             terms[tensor.shape] += stored
-        if isinstance(op, Compute | Scatter):
-            terms.update(nest(op.shape if isinstance(op, Compute) else op.domain, op.expressions()))
+        if op.expressions():
+            terms.update(nest(op.domain, op.expressions()))
     known = frozenset(contract.variables)
     total: Expr = Const(0, "float64")
     for extents, each in (+terms).items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from tecomp.arith.conditions import DIVISIONS, conjuncts, is_index_operation
@@ -79,6 +79,12 @@ class Sizes:
         for requirement in _scan_requirements(op) if isinstance(op, Scan) else ():
             yield from self._requirement(op, requirement)
 
+    def of_update(self, array: Tensor, result: Tensor) -> Iterator[Check]:
+        message = f"its shape, {format_shape(result.shape)}, must be that of {array.name}, which it updates"
+        for size, room in zip(result.shape, array.shape, strict=True):
+            if size is not room:
+                yield from self._requirement(result.op, Requirement(make.eq(size, room), message))
+
     def _size(self, label: str, axis: int, size: Expr) -> Iterator[Check]:
         def explaining(what: str) -> Callable[[Values], str]:
             return lambda v: f"{label}: its size on axis {axis}, {format_expr(size)}, {what.format(evaluate(size, v))}"
@@ -108,15 +114,19 @@ class Sizes:
         yield from check(make.negate(condition), refusal, unmet, condition)
         self.conditions[condition] = op.label
 
-    def facts(self) -> Facts:
-        aliases = _aliases([part for condition in self.conditions for part, truth in conjuncts(condition) if truth])
-        # Simple conditions come first, so that the others are learned in their simplest form.
-        return Facts().with_aliases(aliases).assuming(make.all_of(sorted(self.conditions, key=lambda c: c.depth)))
-
     def describe(self) -> list[str]:
         obvious = {make.le(0, size) for size in self._seen if not size.args}
         shown = [(c, label) for c, label in self.conditions.items() if c.free and c not in obvious]
         return [f"at the call: {format_expr(condition)}, for {label}" for condition, label in shown]
+
+
+def facts_of(conditions: Collection[Expr], unbounded: frozenset[Var]) -> Facts:
+    """What follows from conditions that a call has met. The `unbounded` variables may be huge."""
+    aliases = _aliases([part for condition in conditions for part, truth in conjuncts(condition) if truth])
+    # Simple conditions come first, so that the others are learned in their simplest form.
+    facts = Facts().with_aliases(aliases).assuming(make.all_of(sorted(conditions, key=lambda c: c.depth)))
+    facts.unbounded = unbounded
+    return facts
 
 
 def _aliases(conditions: Sequence[Expr]) -> dict[Var, Expr]:

@@ -30,7 +30,7 @@ def _lines(lines: list[str]) -> str:
 
 
 def _kernel(kernel: Kernel) -> str:
-    contract, plan = kernel._contract, kernel._caller.variants.typical()
+    contract, listing = kernel._contract, kernel._listing
 
     def row(arg: graph.Tensor | Var) -> list[str]:
         if isinstance(arg, Var):
@@ -43,9 +43,9 @@ def _kernel(kernel: Kernel) -> str:
         tag("div", tag("b", code(contract.name)) + kind, "font-size:15px;margin-bottom:6px"),
         grid([row(arg) for arg in (*contract.args, *contract.hidden)]),
         section("Checks", _lines(kernel._checks())),
-        section("Plan for large, contiguous arrays", _lines(plan.explanation.rstrip().splitlines())),
-        section("Stages", stage_graph.as_svg(contract.outputs, plan.groups)),
-        folded("Loops", highlighted(plan.loops)),
+        section("Plan for large, contiguous arrays", _lines(listing.explanation().splitlines())),
+        section("Stages", stage_graph.as_svg(contract.results, listing.groups())),
+        folded("Loops", highlighted(listing.loops())),
     )
 
 

@@ -23,7 +23,6 @@ from tecomp.lang.expr import Expr, describe
 from tecomp.lang.tensor import Tensor
 from tecomp.lazy import lazy
 from tecomp.ops.operands import as_tensor, is_array, view_array
-from tecomp.runtime.cache import keep_in_memory
 
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 
@@ -189,7 +188,6 @@ def _unpickled(function: Callable[..., Any], static: tuple[str, ...]) -> JitFunc
     """Pickles name this function, so it keeps its place and its parameters."""
     if (owner := _owners.get(id(function))) is not None:
         return owner
-    keep_in_memory()  # a worker may be sent the same function once a task
     return JitFunction(function, static)
 
 

@@ -1,6 +1,6 @@
 """How compiled code meets the runtime.
 
-A compiled program is `int64 f(int64 *frame)`. The frame is an array of 8-byte slots: a header, then one slot
+A compiled procedure is `int64 f(int64 *frame)`. The frame is an array of 8-byte slots: a header, then one slot
 for each of `Procedure.params`, in order. A buffer's slot holds its address. An integer or a bool is widened to
 64 bits and a float is a double; no parameter is complex. The result is 0, a status below, or the positive site
 of a failed check.
@@ -20,10 +20,17 @@ is any. `nanoseconds` estimates the whole work on one thread.
 # A failed check leaves its site and its detail here. The first thread to fail claims SITE, which starts as 0.
 SITE = 0
 DETAIL = 1
-# `int64 callback(int64 number, int64 *arrays)`, nonzero if it failed. `number` counts the `Invoke` statements in
-# program order; `arrays` holds, for each buffer, its address, its sizes and its strides in elements.
+# `int64 callback(int64 number, int64 *arrays)`, nonzero if it failed. `number` is a position in
+# `Program.callbacks`; `arrays` holds, for each buffer, its address, its sizes and its strides in elements.
 CALLBACK = 2
 HEADER = 3
 
 OUT_OF_MEMORY = -1
 CALLBACK_FAILED = -2
+OTHER_VARIANT = -3  # a variant's answer to a call that is not for it; it has done nothing
+NOT_COMPILED = -4  # no variant took the call, and none could be added
+
+# A program reaches its function number k through the table `tecomp_function<k>`, of two words: its first variant,
+# and `void missing(void *table, int64 *frame)`, which is asked once to add a variant when none takes a call. A variant
+# is two words too: the next variant or null, and its procedure.
+FUNCTION_TABLE = "tecomp_function{}"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tecomp.errors import Location
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import Call, Expr, Reduce, Var
+from tecomp.ir.expr import Call, Expr, Read, Reduce, Var
 from tecomp.ir.traverse import reads, walk
 
 Shape = tuple[Expr, ...]
@@ -29,9 +29,21 @@ class Requirement(NamedTuple):
     error: str = "shape"  # "shape" raises ShapeError, "bounds" BoundsError
 
 
+class Rewriting(NamedTuple):
+    """What `Operation.rebuilt` puts in place of an operation's formulas, its sizes and the tensors that it names."""
+
+    expressions: Sequence[Expr]
+    sizes: Callable[[Shape], Shape]
+    tensors: Callable[[Sequence[Tensor]], Sequence[Tensor]]
+
+
 class Operation:
+    """A kind of operation answers the methods here, so that what walks, copies or compares graphs need not know it."""
+
     inputs: tuple[Tensor, ...] = ()
     requires: tuple[Requirement, ...] = ()
+    axes: tuple[Var, ...] = ()  # the indices of its loops, on which its `expressions` depend
+    domain: Shape = ()  # how far each of those runs
 
     def __init__(self, name: str, types: Sequence[tuple[Sequence[Expr], str]], location: Location | None) -> None:
         self.name, self.location = name, location
@@ -49,6 +61,21 @@ class Operation:
         """The formulas that it evaluates for each element."""
         return ()
 
+    def sizes_and_formulas(self) -> tuple[Expr, ...]:
+        return (*self.domain, *[size for tensor in self.outputs for size in tensor.shape], *self.expressions())
+
+    def operands(self) -> tuple[Tensor, ...]:
+        """The tensors that must exist before it can be made."""
+        return self.inputs
+
+    def fields(self) -> tuple[Expr | Tensor | str | bool | tuple[Expr | Tensor, ...], ...]:
+        """All that decides its results, beside its kind, its `expressions`, and its outputs' shapes and dtypes."""
+        return ()
+
+    def rebuilt(self, new: Rewriting) -> Operation:
+        """The same kind of operation, with the same name and axes, on other parts. It has no array or `requires`."""
+        raise NotImplementedError
+
 
 def tensors_read(roots: Iterable[Expr]) -> tuple[Tensor, ...]:
     return tuple(dict.fromkeys([read.tensor for read in reads(*roots)]))
@@ -62,6 +89,9 @@ class Placeholder(Operation):
     ) -> None:
         super().__init__(name, [(shape, dtype)], location)
         self.array = array
+
+    def rebuilt(self, new: Rewriting) -> Operation:
+        return Placeholder(self.name, new.sizes(self.outputs[0].shape), self.outputs[0].dtype, self.location)
 
 
 class Compute(Operation):
@@ -79,10 +109,22 @@ class Compute(Operation):
     ) -> None:
         super().__init__(name, [(shape, body.dtype) for body in bodies], location)
         self.shape, self.axes, self.bodies = tuple(shape), tuple(axes), tuple(bodies)
+        self.domain = self.shape
         self.requires, self.tag, self.inputs = tuple(requires), tag, tensors_read(bodies)
 
     def expressions(self) -> tuple[Expr, ...]:
         return self.bodies
+
+    def fields(self) -> tuple[Any, ...]:
+        return (self.axes,)
+
+    def rebuilt(self, new: Rewriting) -> Operation:
+        return Compute(self.name, new.sizes(self.shape), self.axes, new.expressions, self.location, tag=self.tag)
+
+
+def copy_of(source: Tensor, name: str) -> Compute:
+    axes = [Var(f"ax{position}") for position in range(len(source.shape))]
+    return Compute(name, source.shape, axes, [Read(source, axes)], source.op.location)
 
 
 # How a `Scatter` may combine an element with a value, and on which `dtypes.kind` letters.
@@ -136,6 +178,15 @@ class Scatter(Operation):
     def expressions(self) -> tuple[Expr, ...]:
         return (self.where, *self.indices, self.value)
 
+    def fields(self) -> tuple[Any, ...]:
+        return (self.base or (), self.domain, self.axes, self.combine, self.distinct)
+
+    def rebuilt(self, new: Rewriting) -> Operation:
+        where, *indices, value = new.expressions
+        base = new.tensors([self.base])[0] if self.base else new.sizes(self.outputs[0].shape)
+        parts = (new.sizes(self.domain), self.axes, indices, value, where)
+        return Scatter(self.name, base, *parts, self.location, self.combine, self.distinct)
+
 
 class Scan(Operation):
     """A recurrence along axis 0. `outputs[k]` is `inits[k]`, followed by the later steps of `updates[k]`.
@@ -166,6 +217,16 @@ class Scan(Operation):
         outside = [tensor for op in cell for tensor in op.inputs if tensor not in inside]
         self.inputs = tuple(dict.fromkeys([*inits, *outside]))
 
+    def operands(self) -> tuple[Tensor, ...]:
+        return (*self.inits, *self.states, *self.updates)
+
+    def fields(self) -> tuple[Any, ...]:
+        return (self.inits, self.updates, self.states)
+
+    def rebuilt(self, new: Rewriting) -> Operation:
+        inits, updates, states = map(new.tensors, self.fields())
+        return Scan(self.name, inits, updates, states, self.location)
+
 
 class Callback(Operation):
     """`function(*input_arrays)`, run by Python."""
@@ -181,6 +242,14 @@ class Callback(Operation):
     ) -> None:
         super().__init__(name, [(shape, dtype)], location)
         self.inputs, self.function = tuple(inputs), function
+
+    def fields(self) -> tuple[Any, ...]:
+        """Compiled code knows the function only by a number, which its caller gives."""
+        return (self.inputs,)
+
+    def rebuilt(self, new: Rewriting) -> Operation:
+        (output,), inputs = self.outputs, new.tensors(self.inputs)
+        return Callback(self.name, new.sizes(output.shape), output.dtype, inputs, self.function, self.location)
 
 
 class OpCall(Operation):
@@ -204,6 +273,13 @@ class OpCall(Operation):
         self.arguments, self.results = tuple(arguments), tuple(results)
         self.definition, self.attrs = definition, dict(attrs)
         self.inputs, self.requires = self.results, tuple(requires)
+
+    def fields(self) -> tuple[Any, ...]:
+        return (self.results,)
+
+    def rebuilt(self, new: Rewriting) -> Operation:
+        """Only the copy remains."""
+        return OpCall(self.name, (), new.tensors(self.results), None, {}, self.location)
 
 
 def producers_first(roots: Sequence[T], sources: Callable[[T], Sequence[T]]) -> list[T]:

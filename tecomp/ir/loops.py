@@ -8,7 +8,6 @@ from typing import Literal
 
 from tecomp.ir import make
 from tecomp.ir.expr import FALSE, TRUE, ZERO, Expr, Var
-from tecomp.ir.graph import Callback
 
 LoopKind = Literal["serial", "parallel", "unrolled", "vectorized"]
 Scope = Literal["argument", "scratch", "registers"]
@@ -94,7 +93,7 @@ class Free:
 
 @dataclass(frozen=True)
 class Fail:
-    """Stops the program, which returns `site` and reports the int64 `detail`."""
+    """Stops the procedure, which returns `site`. A positive one is reported with the int64 `detail`."""
 
     site: int
     detail: Expr = ZERO
@@ -102,10 +101,24 @@ class Fail:
 
 @dataclass(frozen=True)
 class Invoke:
-    """Runs a Python callback. `buffers` are its inputs, then its output."""
+    """Runs the Python callback that has this number. `buffers` are its inputs, then its output."""
 
-    callback: Callback
+    number: Expr
     buffers: tuple[Buffer, ...]
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """Calls function `number` of a program, through its table of variants, and fails if that does.
+
+    `arguments` go after the header of `frame`: a buffer as its address, an int64 as it is, and None not at all.
+    `site_offset` is added to the site of a failed check.
+    """
+
+    number: int
+    frame: Buffer
+    arguments: tuple[Buffer | Expr | None, ...]
+    site_offset: int
 
 
 @dataclass(frozen=True)
@@ -129,12 +142,14 @@ class Transpose:
     row: Var
 
 
-Stmt = For | Store | Let | If | Allocate | Free | Fail | Invoke | Prefetch | Transpose
+Stmt = For | Store | Let | If | Allocate | Free | Fail | Invoke | Dispatch | Prefetch | Transpose
 Block = tuple[Stmt, ...]
 
 
 @dataclass(frozen=True)
 class Procedure:
+    """What becomes one native function."""
+
     name: str
     params: tuple[Buffer | Var, ...]
     body: Block

@@ -30,6 +30,7 @@ from tecomp.ir.loops import (
     Allocate,
     Block,
     Buffer,
+    Dispatch,
     Fail,
     For,
     Free,
@@ -194,6 +195,10 @@ class Printer:
             case Invoke():
                 *inputs, output = [self.name(buffer) for buffer in stmt.buffers]
                 return f"{output}[...] = callback({', '.join(inputs)})"
+            case Dispatch():
+                given = [item for item in stmt.arguments if item is not None]
+                shown = [self.name(item) if isinstance(item, Buffer) else text(item) for item in given]
+                return f"function{stmt.number}({', '.join(shown)})"
             case Prefetch():
                 return f"prefetch({text(Load(stmt.buffer, stmt.indices))})"
             case Transpose():

@@ -1,11 +1,11 @@
-"""The buffers through which a program sees its array arguments."""
+"""The buffers through which a function sees its arrays."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from typing import Literal
 
-from tecomp.ir.expr import ONE, Expr, Var
+from tecomp.ir.expr import ONE, Var
 from tecomp.ir.graph import Tensor
 from tecomp.ir.loops import Buffer, dense_strides
 
@@ -14,18 +14,14 @@ Layout = Literal["dense"] | tuple[int, ...]
 
 
 def argument_buffers(
-    tensors: Iterable[Tensor], layouts: Mapping[Tensor, Layout]
-) -> tuple[dict[Tensor, Buffer], dict[Var, tuple[Tensor, int]]]:
-    """A buffer for each tensor, and the tensor and axis of each stride that is a parameter."""
-    buffers, unknown = {}, {}
-    for tensor in tensors:
-        layout = layouts.get(tensor, "dense")
-        strides: list[Expr] = list(dense_strides(tensor.shape))
-        if layout != "dense":
-            for axis in range(len(strides)):
-                strides[axis] = ONE
-                if axis not in layout:
-                    strides[axis] = stride = Var(f"{tensor.name}.stride{axis}")
-                    unknown[stride] = (tensor, axis)
-        buffers[tensor] = Buffer(tensor.name, tensor.dtype, tensor.shape, tuple(strides), "argument")
-    return buffers, unknown
+    tensors: Sequence[Tensor], layouts: Sequence[Layout], strides: Sequence[Sequence[Var]]
+) -> dict[Tensor, Buffer]:
+    """`strides` are the parameters that hold each array's strides, where its layout does not fix them."""
+    buffers = {}
+    for tensor, layout, given in zip(tensors, layouts, strides, strict=True):
+        if layout == "dense":
+            steps = dense_strides(tensor.shape)
+        else:
+            steps = tuple([ONE if axis in layout else stride for axis, stride in enumerate(given)])
+        buffers[tensor] = Buffer(tensor.name, tensor.dtype, tensor.shape, steps, "argument")
+    return buffers

@@ -40,8 +40,11 @@ class Lowered(NamedTuple):
     groups: list[list[Stage]]  # the stages of each top-level nest, its own last
 
 
-def lower_stages(schedule: Schedule, arguments: Mapping[Tensor, Buffer], target: Target) -> Lowered:
-    return _Builder(schedule, arguments, target).build()
+def lower_stages(
+    schedule: Schedule, arguments: Mapping[Tensor, Buffer], callbacks: Mapping[Callback, Expr], target: Target
+) -> Lowered:
+    """`callbacks` gives the number of each."""
+    return _Builder(schedule, arguments, callbacks, target).build()
 
 
 def _whole(stage: Stage) -> list[Root]:
@@ -60,8 +63,10 @@ def _fill(buffer: Buffer, element: Callable[[Sequence[Var]], Expr], lanes: int) 
 
 
 class _Builder:
-    def __init__(self, schedule: Schedule, arguments: Mapping[Tensor, Buffer], target: Target) -> None:
-        self.schedule, self.target = schedule, target
+    def __init__(
+        self, schedule: Schedule, arguments: Mapping[Tensor, Buffer], callbacks: Mapping[Callback, Expr], target: Target
+    ) -> None:
+        self.schedule, self.callbacks, self.target = schedule, callbacks, target
         self.buffers = dict(arguments)
         self.order = schedule.order([tensor for tensor in arguments if not isinstance(tensor.op, Placeholder)])
         self.position = {stage: at for at, stage in enumerate(self.order)}
@@ -93,7 +98,7 @@ class _Builder:
     def _stored(self, stage: Stage) -> Block:
         op, buffers = stage.op, [self.buffers[tensor] for tensor in stage.outputs]
         if isinstance(op, Callback):
-            return (Invoke(op, (*[self.buffers[tensor] for tensor in op.inputs], buffers[0])),)
+            return (Invoke(self.callbacks[op], (*[self.buffers[tensor] for tensor in op.inputs], buffers[0])),)
         if isinstance(op, Scatter):
             return self._scatter(stage, op, buffers[0])
         if isinstance(op, Scan):

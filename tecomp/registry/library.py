@@ -20,7 +20,6 @@ from tecomp.registry.definition import OpCall, OpDefinition
 from tecomp.registry.op import Op
 from tecomp.registry.signature import parse_signature
 from tecomp.registry.specialization import Specialization
-from tecomp.runtime.cache import keep_in_memory
 from tecomp.runtime.files import as_path, read_file, write_files
 from tecomp.storage import op_library
 from tecomp.storage.fields import expect, loading
@@ -149,7 +148,6 @@ class _Loaded:
 
 
 def _unpickled(data: bytes) -> _Loaded:
-    keep_in_memory()
     return _Loaded(op_library.loads(data)[0])
 
 

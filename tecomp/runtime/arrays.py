@@ -77,6 +77,12 @@ def may_overlap(first: Array, second: Array) -> bool:
     return bool(np.may_share_memory(first, second, max_work=OVERLAP_EFFORT))  # type: ignore[arg-type]
 
 
+def same(first: Array, second: Array) -> bool:
+    """Whether two arrays of one dtype have the same elements in the same places."""
+    places = [(array.ctypes.data, array.shape, element_strides(array)) for array in (first, second)]
+    return places[0] == places[1]
+
+
 def overlaps_itself(array: Array) -> bool:
     if array.flags.c_contiguous or array.flags.f_contiguous:
         return False

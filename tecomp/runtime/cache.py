@@ -1,7 +1,7 @@
-"""The disk cache of object code.
+"""The cache of object code, in memory and on disk.
 
-An entry is one file, named by its key and holding a digest, then the content. The digest covers the key too, so an
-entry that is cut short, altered or renamed is a miss. No failure of the disk is an error: it costs a compile.
+On disk an entry is one file, named by its key and holding a digest, then the content. The digest covers the key too,
+so an entry that is cut short, altered or renamed is a miss. No failure of the disk is an error: it costs a compile.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import llvmlite
@@ -31,38 +31,23 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 _OURS = re.compile(r"\.?[0-9a-f]{64}\.tecomp(\.[0-9a-f]+\.tmp)?")
 
 
-_memory: Recent[bytes] | None = None
+# Entries are kept in the process too, even if the disk cache is off: `jit` builds equal graphs again and again, and a
+# Dask worker is sent the same function with every task.
+_memory: Recent[bytes] = Recent(max_entries=1024, max_bytes=32 << 20)
 
 
-def keep_in_memory() -> None:
-    """From now on, keep entries in this process too, even if the disk cache is off.
-
-    For a process that receives pickles: a Dask worker is sent the same function with every task.
-    """
-    global _memory
-    _memory = _memory or Recent(max_entries=256, max_bytes=32 << 20)
-
-
-def enabled() -> bool:
-    """Whether anything is kept, and so whether a key is worth computing."""
-    return _memory is not None or _disk_enabled()
-
-
-def cached(key: Callable[[], Iterable[str]], compile: Callable[[], bytes]) -> bytes:
-    """The code stored under `key()`, else that of `compile()`, which is then stored."""
-    if not enabled():
-        return compile()
-    parts = list(key())
-    code = read(parts)
+def cached(key: Sequence[str], compile: Callable[[], bytes]) -> bytes:
+    """The code stored under `key`, else that of `compile()`, which is then stored."""
+    code = read(key)
     if code is None:
         code = compile()
-        write(parts, code)
+        write(key, code)
     return code
 
 
 def read(key: Iterable[str]) -> bytes | None:
     name = _name(key)
-    if _memory and (content := _memory.get(name)) is not None:
+    if (content := _memory.get(name)) is not None:
         return content
     path = _path(name)
     if path is None:
@@ -81,8 +66,7 @@ def read(key: Iterable[str]) -> bytes | None:
 
 def write(key: Iterable[str], content: bytes) -> None:
     name = _name(key)
-    if _memory:
-        _memory.put(name, content, len(content))
+    _memory.put(name, content, len(content))
     path = _path(name)
     if path is None:
         return
@@ -95,12 +79,11 @@ def write(key: Iterable[str], content: bytes) -> None:
 
 @public
 def clear_cache() -> None:
-    """Delete the compiled code in the disk cache. Kernels that are already built keep working.
+    """Delete the compiled code in the cache, on disk and in memory. Kernels that are already built keep working.
 
     >>> tecomp.clear_cache()
     """
-    if _memory:
-        _memory.clear()
+    _memory.clear()
     with contextlib.suppress(OSError):
         _sweep(_folder(), 0, 0)
 
@@ -170,5 +153,4 @@ def _compiler_digest() -> str:
     return digest.hexdigest()
 
 
-if _disk_enabled():
-    _compiler_digest()  # now, while the files are those that were imported: an upgrade may replace them later
+_compiler_digest()  # now, while the files are those that were imported: an upgrade may replace them later

@@ -2,7 +2,7 @@
 ; of entry.py, which also supplies the constants that begin with a dollar sign.
 ;
 ; It takes only calls that are plainly right. For any other it touches nothing and declines, and Python then
-; converts the arguments, compiles what is missing, or raises.
+; converts the arguments, compiles the program, or raises.
 
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
@@ -245,13 +245,47 @@ no:
   ret i1 false
 }
 
-; Whether the bytes that each output spans are clear of every other array's. Outputs come first among `%tensors`.
-define internal i1 @apart(ptr %tensors, i64 %outputs, i64 %count, ptr %frame) alwaysinline {
+; Whether the output `%tensor` may overwrite the input `%other`, and the call gives one array for both.
+define internal i1 @in_place(ptr %tensor, ptr %other, ptr %frame) nounwind {
+start:
+  %allowed = call ptr @follow(ptr %tensor, i64 $tensor.overwrites)
+  br label %next
+next:
+  %i = phi i64 [0, %start], [%i.next, %compare]
+  %candidate = call ptr @follow(ptr %allowed, i64 %i)
+  %exhausted = icmp eq ptr %candidate, null
+  br i1 %exhausted, label %no, label %compare
+compare:
+  %i.next = add i64 %i, 1
+  %found = icmp eq ptr %candidate, %other
+  br i1 %found, label %measure, label %next
+measure:
+  %rank = call i64 @get(ptr %tensor, i64 $tensor.rank)
+  %same.address = call i1 @equal_slots(ptr %frame, ptr %tensor, ptr %other, i64 $tensor.address, i64 1)
+  %same.sizes = call i1 @equal_slots(ptr %frame, ptr %tensor, ptr %other, i64 $tensor.sizes, i64 %rank)
+  %same.strides = call i1 @equal_slots(ptr %frame, ptr %tensor, ptr %other, i64 $tensor.strides, i64 %rank)
+  %same.shape = and i1 %same.sizes, %same.strides
+  %same = and i1 %same.address, %same.shape
+  ret i1 %same
+no:
+  ret i1 false
+}
+
+define internal i1 @equal_slots(ptr %frame, ptr %tensor, ptr %other, i64 %field, i64 %count) alwaysinline {
+  %these = call ptr @slots(ptr %frame, ptr %tensor, i64 %field)
+  %those = call ptr @slots(ptr %frame, ptr %other, i64 %field)
+  %same = call i1 @equal(ptr %these, ptr %those, i64 %count)
+  ret i1 %same
+}
+
+; Whether the bytes that each written array spans, from `%first` on, are clear of every later array's. Among
+; `%tensors` the outputs come first, then the updated inputs.
+define internal i1 @apart(ptr %tensors, i64 %first, i64 %written, i64 %count, ptr %frame) alwaysinline {
 start:
   br label %next
 next:
-  %i = phi i64 [0, %start], [%i.next, %next.other]
-  %more = icmp slt i64 %i, %outputs
+  %i = phi i64 [%first, %start], [%i.next, %next.other]
+  %more = icmp slt i64 %i, %written
   br i1 %more, label %output, label %yes
 output:
   %tensor = call ptr @follow(ptr %tensors, i64 %i)
@@ -261,7 +295,7 @@ output:
   %i.next = add i64 %i, 1
   br label %next.other
 next.other:
-  %j = phi i64 [%i.next, %output], [%j.next, %other]
+  %j = phi i64 [%i.next, %output], [%j.next, %other], [%j.next, %overlap]
   %more.others = icmp slt i64 %j, %count
   br i1 %more.others, label %other, label %next
 other:
@@ -273,14 +307,17 @@ other:
   %after = icmp ule i64 %its.high, %low
   %clear = or i1 %before, %after
   %j.next = add i64 %j, 1
-  br i1 %clear, label %next.other, label %no
+  br i1 %clear, label %next.other, label %overlap
+overlap:
+  %harmless = call i1 @in_place(ptr %tensor, ptr %its.tensor, ptr %frame)
+  br i1 %harmless, label %next.other, label %no
 yes:
   ret i1 true
 no:
   ret i1 false
 }
 
-define internal i1 @equal(ptr %these, ptr %those, i64 %stride, i64 %count) alwaysinline {
+define internal i1 @equal(ptr %these, ptr %those, i64 %count) alwaysinline {
 start:
   br label %next
 next:
@@ -288,9 +325,8 @@ next:
   %done = icmp eq i64 %i, %count
   br i1 %done, label %finish, label %compare
 compare:
-  %j = mul i64 %i, %stride
   %this = call i64 @get(ptr %these, i64 %i)
-  %that = call i64 @get(ptr %those, i64 %j)
+  %that = call i64 @get(ptr %those, i64 %i)
   %same = icmp eq i64 %this, %that
   %i.next = add i64 %i, 1
   br i1 %same, label %next, label %finish
@@ -325,7 +361,7 @@ compare:
   br i1 %same.counts, label %spell, label %next
 spell:
   %its.names = call ptr @follow(ptr %form, i64 $form.names)
-  %same = call i1 @equal(ptr %its.names, ptr %given.names, i64 1, i64 %named)
+  %same = call i1 @equal(ptr %its.names, ptr %given.names, i64 %named)
   br i1 %same, label %finish, label %next
 finish:
   ret ptr %form
@@ -363,33 +399,6 @@ yes:
   ret i1 true
 no:
   ret i1 false
-}
-
-; The variant for the layouts in the notes whose size class holds this call.
-define internal ptr @find_variant(ptr %kernel, ptr %frame) alwaysinline {
-start:
-  %first = call ptr @follow(ptr %kernel, i64 $kernel.variants)
-  %count = call i64 @get(ptr %kernel, i64 $kernel.tensor_count)
-  %notes = call ptr @slots(ptr %frame, ptr %kernel, i64 $kernel.notes)
-  %layouts = call ptr @at(ptr %notes, i64 $notes.layout)
-  br label %next
-next:
-  %variant = phi ptr [%first, %start], [%following, %compare], [%following, %ask]
-  %exhausted = icmp eq ptr %variant, null
-  br i1 %exhausted, label %finish, label %compare
-compare:
-  %following = call ptr @follow(ptr %variant, i64 $variant.next)
-  %its.layouts = call ptr @follow(ptr %variant, i64 $variant.layouts)
-  %same = call i1 @equal(ptr %its.layouts, ptr %layouts, i64 $notes.words, i64 %count)
-  br i1 %same, label %ask, label %next
-ask:
-  %guard = call ptr @follow(ptr %variant, i64 $variant.guard)
-  store i64 0, ptr %frame
-  %status = call i64 %guard(ptr %frame)
-  %fits = icmp eq i64 %status, 0
-  br i1 %fits, label %finish, label %next
-finish:
-  ret ptr %variant
 }
 
 define internal ptr @new_array(ptr %dtype, i64 %rank, ptr %sizes, ptr %data, i32 %flags) nounwind {
@@ -539,20 +548,14 @@ outputs:
   %output.count = call i64 @get(ptr %kernel, i64 $kernel.output_count)
   %allocating = call i64 @get(ptr %form, i64 $form.allocates)
   %allocates = icmp ne i64 %allocating, 0
-  br i1 %allocates, label %absent, label %present
-absent:
-  call void @note_dense(ptr %tensors, i64 %output.count, ptr %frame)
-  br label %choose
-present:
-  %apart = call i1 @apart(ptr %tensors, i64 %output.count, i64 %tensor.count, ptr %frame)
-  br i1 %apart, label %choose, label %decline
-choose:
-  %variant = call ptr @find_variant(ptr %kernel, ptr %frame)
-  %missing = icmp eq ptr %variant, null
-  br i1 %missing, label %decline, label %prepare
+  %written.count = call i64 @get(ptr %kernel, i64 $kernel.written_count)
+  %first.given = select i1 %allocates, i64 %output.count, i64 0
+  %apart = call i1 @apart(ptr %tensors, i64 %first.given, i64 %written.count, i64 %tensor.count, ptr %frame)
+  br i1 %apart, label %prepare, label %decline
 prepare:
   br i1 %allocates, label %create, label %fill
 create:
+  call void @note_dense(ptr %tensors, i64 %output.count, ptr %frame)
   %created = call ptr @allocate_outputs(ptr %tensors, i64 %output.count, ptr %frame, ptr %spare)
   %no.memory = icmp eq ptr %created, null
   br i1 %no.memory, label %decline, label %ready
@@ -561,7 +564,7 @@ fill:
   br label %ready
 ready:
   %result = phi ptr [%created, %create], [%none, %fill]
-  %run = call ptr @follow(ptr %variant, i64 $variant.run)
+  %run = call ptr @follow(ptr %form, i64 $form.run)
   store i64 0, ptr %frame
   %length = call i64 @get(ptr %frame, i64 $frame.long)
   %is.long = icmp ne i64 %length, 0

@@ -14,7 +14,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,13 +22,11 @@ from tecomp.ir import dtypes
 from tecomp.ir.expr import Var
 from tecomp.ir.graph import Tensor
 from tecomp.runtime import arrays, frames
-from tecomp.runtime.frames import FrameLayout
+from tecomp.runtime.array_rules import ArrayRule, Role
+from tecomp.runtime.frames import CallFrame
 from tecomp.runtime.llvm import COMPILING
 from tecomp.runtime.ndarray import NDArray
 from tecomp.runtime.shared import immortal, permanent_library
-
-if TYPE_CHECKING:
-    from tecomp.lowering.arguments import Layout
 
 MAX_FRAME_WORDS = 16_384  # the frame is on the stack of the calling thread, which may be small
 
@@ -37,15 +35,13 @@ _OBJECTS = {
     "not_implemented": NotImplemented,
 }  # fmt: skip
 _RECORDS = {
-    "kernel": "forms variants tensors tensor_count output_count hidden frame_words notes".split(),
-    "form": "next positional named names parameters parameter_count allocates binder".split(),
-    "variant": "next layouts guard run".split(),
-    "tensor": "is_tensor dtype shift rank written address strides sizes notes".split(),
+    "kernel": "forms tensors tensor_count output_count written_count hidden frame_words".split(),
+    "form": "next positional named names parameters parameter_count allocates binder run".split(),
+    "tensor": "is_tensor dtype shift rank written address strides sizes notes overwrites".split(),
     "number": "is_tensor floating least greatest slot".split(),
     "notes": list(frames.NOTES),
     "objects": list(_OBJECTS),
 }
-_DENSE, _GENERAL = -1, -2  # any other layout is coded as its axis of unit stride
 
 # Offsets are in words. `_structures_match` holds them against real objects.
 _CONSTANTS = {
@@ -55,7 +51,8 @@ _CONSTANTS = {
     "ndarray.data": 2, "ndarray.rank": 3, "ndarray.shape": 4, "ndarray.strides": 5, "ndarray.dtype": 7,
     "ndarray.flags": 8, "flags.contiguous": 0x1, "flags.aligned": 0x100, "flags.behaved": 0x500,
     "dtype.type": 2, "dtype.order_byte": 26, "dtype.swapped": ord(np.dtype("int32").newbyteorder().byteorder),
-    "layout.dense": _DENSE, "layout.general": _GENERAL, "frame.itself": frames.ITSELF, "frame.long": frames.LONG,
+    "layout.dense": frames.DENSE, "layout.general": frames.GENERAL,
+    "frame.itself": frames.ITSELF, "frame.long": frames.LONG,
     "output.large": arrays.LARGE_BYTES, "output.alignment": arrays.ALIGNMENT,
 }  # fmt: skip
 _NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}  # places in NumPy's C interface
@@ -129,19 +126,13 @@ def _decline(*args: Any, **named: Any) -> Any:
 
 
 class Entry:
-    """One kernel's tables. `fail(frame address, status)` raises the error of a variant that returned `status`."""
+    """One kernel's tables. `fail(frame address, status)` raises the error of a program that returned `status`."""
 
-    def __init__(
-        self,
-        layout: FrameLayout,
-        outputs: Sequence[Tensor],
-        hidden: Mapping[Tensor, Any],
-        fail: Callable[[int, int], NoReturn],
-    ) -> None:
-        self._layout, self._outputs, self._fail = layout, tuple(outputs), fail
+    def __init__(self, slots: CallFrame, hidden: Mapping[Tensor, Any], fail: Callable[[int, int], NoReturn]) -> None:
+        self._slots, self._fail = slots, fail
         self._kept: list[object] = []  # everything that a table points to
         with COMPILING:
-            self._method = _method() if layout.words <= MAX_FRAME_WORDS else None
+            self._method = _method() if slots.words <= MAX_FRAME_WORDS else None
         self._tensors: dict[Tensor, int] = {}
         self._hidden = hidden
         self._kernel = np.zeros(len(_RECORDS["kernel"]), np.int64)
@@ -159,42 +150,46 @@ class Entry:
         return function
 
     def add_form(
-        self, positional: Sequence[Tensor | Var], named: Mapping[str, Var], allocates: bool, binder: int, owner: object
+        self,
+        rules: Mapping[Tensor, ArrayRule],
+        positional: Sequence[Tensor | Var],
+        named: Mapping[str, Var],
+        allocates: bool,
+        procedures: tuple[int, int],
+        owner: object,
     ) -> None:
-        """Take calls with these arguments. `owner` keeps the code at `binder` loaded."""
+        """Take calls with these arguments. `owner` keeps `procedures`, the binder and the program, loaded."""
         if not self._tensors:
-            self._describe_tensors()
+            self._describe_tensors(rules)
         parameters = [
             self._number(item) if isinstance(item, Var) else self._tensors[item]
             for item in (*positional, *named.values(), *self._hidden)
         ]
-        self._prepend(
-            "forms", "form", owner, positional=len(positional), named=len(named), allocates=allocates, binder=binder,
-            names=self._objects(map(sys.intern, named)), parameters=self._table(parameters),
-            parameter_count=len(parameters),
+        self._kept.append(owner)
+        form = self._record(
+            "form", next=self._kernel[_CONSTANTS["kernel.forms"]], positional=len(positional), named=len(named),
+            allocates=allocates, binder=procedures[0], run=procedures[1], names=self._objects(map(sys.intern, named)),
+            parameters=self._table(parameters), parameter_count=len(parameters),
         )  # fmt: skip
+        self._set(forms=form)
 
-    def add_variant(self, layouts: Sequence[Layout], guard: int, run: int, owner: object) -> None:
-        codes = [_DENSE if isinstance(layout, str) else layout[0] if layout else _GENERAL for layout in layouts]
-        self._prepend("variants", "variant", owner, layouts=self._table(codes), guard=guard, run=run)
-
-    def _describe_tensors(self) -> None:
+    def _describe_tensors(self, rules: Mapping[Tensor, ArrayRule]) -> None:
         """Not before the first call: a bfloat16 kernel can be built and exported with no NumPy dtype for it."""
-        layout = self._layout
-        for number, tensor in enumerate(layout.tensors):
-            dtype = dtypes.to_numpy(tensor.dtype)
+        slots, ordered = self._slots, sorted(rules.values(), key=lambda rule: rule.role)
+        for rule in reversed(ordered):  # an output's record points to those of inputs
+            tensor, dtype = rule.tensor, dtypes.to_numpy(rule.tensor.dtype)
             self._kept.append(dtype)
             self._tensors[tensor] = self._record(
-                "tensor", is_tensor=True, dtype=id(dtype), shift=dtype.itemsize.bit_length() - 1,
-                rank=len(tensor.shape), written=tensor in self._outputs, address=layout.address[tensor],
-                strides=min(layout.strides[tensor], default=0), sizes=min(layout.sizes[tensor], default=0),
-                notes=layout.notes + number * len(frames.NOTES),
+                "tensor", is_tensor=True, dtype=id(dtype), shift=rule.itemsize.bit_length() - 1,
+                rank=len(tensor.shape), written=rule.written, address=slots.address[tensor],
+                strides=min(slots.strides[tensor], default=0), sizes=min(slots.sizes[tensor], default=0),
+                notes=slots.notes[tensor], overwrites=self._table([*[self._tensors[x] for x in rule.overwrites], 0]),
             )  # fmt: skip
-        outputs_first = dict.fromkeys([*self._outputs, *layout.tensors])
         self._set(
-            tensors=self._table([self._tensors[tensor] for tensor in outputs_first]), tensor_count=len(outputs_first),
-            output_count=len(self._outputs), hidden=self._objects(self._hidden.values()), frame_words=layout.words,
-            notes=layout.notes,
+            tensors=self._table([self._tensors[rule.tensor] for rule in ordered]), tensor_count=len(ordered),
+            output_count=sum([rule.role is Role.OUTPUT for rule in ordered]),
+            written_count=sum([rule.written for rule in ordered]),
+            hidden=self._objects(self._hidden.values()), frame_words=slots.words,
         )  # fmt: skip
 
     def _number(self, var: Var) -> int:
@@ -202,12 +197,8 @@ class Entry:
         least, greatest = (0, 0) if floating else dtypes.integer_range(var.dtype)
         return self._record(
             "number", is_tensor=False, floating=floating, least=least, greatest=min(greatest, 2**63 - 1),
-            slot=self._layout.variable[var],
+            slot=self._slots.variable[var],
         )  # fmt: skip
-
-    def _prepend(self, chain: str, kind: str, owner: object, **fields: int) -> None:
-        self._kept.append(owner)
-        self._set(**{chain: self._record(kind, next=self._kernel[_CONSTANTS[f"kernel.{chain}"]], **fields)})
 
     def _set(self, **fields: int) -> None:
         for name, value in fields.items():

@@ -22,5 +22,5 @@ def immortal(thing: T) -> T:
 def permanent_library(source: str, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> Library:
     """Compile LLVM IR for this CPU, or take it from the disk cache, and load it for good."""
     host = host_target()
-    code = cached(lambda: (host.triple, host.cpu, host.features, source), lambda: compile_object(source, host))
+    code = cached((host.triple, host.cpu, host.features, source), lambda: compile_object(source, host))
     return immortal(Library(code, exports, imports))

@@ -10,13 +10,13 @@ from typing import Any
 from tecomp.errors import ScheduleError, public
 from tecomp.ir import graph, make
 from tecomp.ir.expr import ZERO, Range, Reduce, Var
+from tecomp.ir.script import Script
 from tecomp.ir.traverse import walk
 from tecomp.lang.expr import Axis, Expr, ReduceAxis, wrap_axis
 from tecomp.lang.tensor import Operation, Tensor, wrap, wrap_all, wrap_op
 from tecomp.schedule import restaging, schedule, stage
 from tecomp.schedule.domain import Domain, Root
 from tecomp.schedule.printing import format_script
-from tecomp.schedule.script import Script
 
 _SCOPES = ("local", "global", "shared")
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from tecomp.ir.expr import Var
 from tecomp.ir.printer import Names
+from tecomp.ir.script import EXPERIMENTAL, Script
 from tecomp.schedule.replay import decode, perform
 from tecomp.schedule.schedule import Schedule
-from tecomp.schedule.script import EXPERIMENTAL, Script
 from tecomp.schedule.stage import Place, Stage
 
 # What follows `s[T].`, where it is not the directive's name and its arguments in order.

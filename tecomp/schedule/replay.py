@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from tecomp.arith.facts import Facts
 from tecomp.errors import ScheduleError
-from tecomp.ir.expr import Expr
-from tecomp.ir.graph import Operation
+from tecomp.ir.script import SIGNATURES, Script, Step
 from tecomp.schedule import restaging
 from tecomp.schedule.schedule import Schedule
-from tecomp.schedule.script import SIGNATURES, Script, Step
 from tecomp.schedule.stage import Place, Stage
 
 _RESTAGING: dict[str, Callable[..., Any]] = {
@@ -23,10 +21,8 @@ _RESTAGING: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 
 
-def replay(
-    script: Script, checked: Mapping[Operation, tuple[Expr, ...]] | None = None, facts: Facts | None = None
-) -> Schedule:
-    schedule = Schedule(script.roots, checked, facts)
+def replay(script: Script, facts: Facts | None = None) -> Schedule:
+    schedule = Schedule(script.roots, facts)
     for step in script.steps:
         perform(schedule, step.directive, *decode(schedule, step))
     return schedule

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from tecomp.arith.facts import Facts
 from tecomp.ir import limits, make
 from tecomp.ir.expr import ONE, TRUE, ZERO, Expr, Range, Read, Reduce, Select, Var
-from tecomp.ir.graph import Compute, Tensor, sole_reduction
+from tecomp.ir.graph import Compute, Tensor, copy_of, sole_reduction
 from tecomp.ir.traverse import replace, rewrite_all, substitute_all, walk
 from tecomp.schedule.domain import Domain, Root
 from tecomp.schedule.formula import Inliner, fuse_multiplies
-from tecomp.schedule.schedule import Schedule, copy_of
+from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
 
 

@@ -6,32 +6,22 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tecomp.arith.facts import Facts
 from tecomp.ir import make
-from tecomp.ir.expr import Expr, Read, Var
-from tecomp.ir.graph import Compute, OpCall, Operation, Scan, Scatter, Tensor, operations, producers_first
+from tecomp.ir.expr import Expr
+from tecomp.ir.graph import Compute, OpCall, Operation, Scan, Scatter, Tensor, copy_of, operations, producers_first
 from tecomp.ir.loops import dense_strides
-from tecomp.schedule.script import Script, Step
+from tecomp.ir.script import Script, Step
 from tecomp.schedule.stage import Stage
 
 
-def copy_of(source: Tensor, name: str) -> Compute:
-    axes = [Var(f"ax{position}") for position in range(len(source.shape))]
-    return Compute(name, source.shape, axes, [Read(source, axes)], source.op.location)
-
-
 class Schedule:
-    """`checked` and `facts` come from a contract, when the schedule is about to be lowered.
+    """`facts` hold at every call, and are given when the schedule is about to be lowered.
 
     An operation's stage has its position in `operations(roots)` as its number. The further outputs of op calls, the
     cells of scans and the copies of scatters' bases follow, in order.
     Stages that directives make count down from -1.
     """
 
-    def __init__(
-        self,
-        roots: Sequence[Tensor],
-        checked: Mapping[Operation, tuple[Expr, ...]] | None = None,
-        facts: Facts | None = None,
-    ) -> None:
+    def __init__(self, roots: Sequence[Tensor], facts: Facts | None = None) -> None:
         self.roots, self.facts = tuple(roots), facts or Facts()
         self.steps: list[Step] = []
         self.stages: dict[int, Stage] = {}
@@ -49,9 +39,6 @@ class Schedule:
                 self._add_cell(op)
             elif isinstance(op, Scatter) and op.base:
                 self._add_part(op.base, op.outputs[0], "base", "it starts a scatter")
-        for op, bodies in (checked or {}).items():
-            if op.outputs[0] in self.producers:
-                self.producers[op.outputs[0]].rewrite(bodies)
         for root in roots:
             self.producers[root].pinned = "it is an output"
 

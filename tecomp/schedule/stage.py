@@ -8,11 +8,12 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from tecomp.arith.polynomial import Poly
 from tecomp.errors import ScheduleError
-from tecomp.ir.expr import TRUE, Expr, Range, Reduce, Var
+from tecomp.ir.expr import TRUE, Checked, Expr, Range, Reduce, Var
 from tecomp.ir.graph import Compute, Operation, Placeholder, Scatter, Tensor, sole_reduction, tensors_read
 from tecomp.ir.loops import LoopKind
+from tecomp.ir.script import SIGNATURES, Step
+from tecomp.ir.traverse import rewrite
 from tecomp.schedule.domain import Blocks, Fuse, Parts, Relation, Split
-from tecomp.schedule.script import SIGNATURES, Step
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,7 +39,8 @@ def independent_axes(op: Scatter) -> list[Var]:
     """Those whose steps never write one element: all if it is `distinct`, else each that alone moves a subscript."""
 
     def moves_alone(axis: Var, index: Expr) -> bool:
-        linear = Poly.of(index).linear_in(axis)
+        unchecked = rewrite(index, lambda node: node.args[0] if isinstance(node, Checked) else node)
+        linear = Poly.of(unchecked).linear_in(axis)
         return linear is not None and bool(linear[0].constant) and linear[1].free.isdisjoint(op.axes)
 
     return [axis for axis in op.axes if op.distinct or any(moves_alone(axis, index) for index in op.indices)]
@@ -61,8 +63,7 @@ class Stage:
 
     def __init__(self, op: Operation, outputs: Sequence[Tensor], number: int, steps: list[Step]) -> None:
         self.op, self.outputs, self.number, self._steps = op, tuple(outputs), number, steps
-        self.axes: tuple[Var, ...] = op.axes if isinstance(op, Compute | Scatter) else ()
-        self.shape = op.shape if isinstance(op, Compute) else op.domain if isinstance(op, Scatter) else ()
+        self.axes, self.shape = op.axes, op.domain
         self.bodies = op.expressions()
         self.inputs = tensors_read(self.bodies) if isinstance(op, Scatter) else op.inputs
         self.reduction: Reduce | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,18 +22,11 @@ T = TypeVar("T")
 
 
 class Decoder:
-    """`given` holds objects that take the place of the entries at some positions."""
-
-    def __init__(
-        self,
-        entries: Any,
-        arrays: Sequence[np.ndarray[Any, Any]] = (),
-        given: Mapping[int, Tensor | Expr] | None = None,
-    ) -> None:
+    def __init__(self, entries: Any, arrays: Sequence[np.ndarray[Any, Any]]) -> None:
         self._arrays = arrays
         self._items: list[object] = []
         entries = [typed(entry, list) for entry in typed(entries, list)]
-        ready = {**_variables(entries), **(given or {})}
+        ready = _variables(entries)
         for position, entry in enumerate(entries):
             try:
                 item = ready[position] if position in ready else self._entry(entry)

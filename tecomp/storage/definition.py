@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from tecomp.ir.expr import Var
 from tecomp.ir.graph import Tensor
+from tecomp.ir.script import Script
 from tecomp.lazy import lazy
-from tecomp.schedule.script import Script
 from tecomp.storage.encode import Encoder
 
 DEFAULT_NAME = "kernel"
@@ -22,6 +22,8 @@ class Definition:
     auto: bool
     target: str  # as the user wrote it, so that "llvm" means whichever CPU runs it
     name: str
+    # Each output ends up in its input's array, and is neither passed nor returned. Formulas read the old values.
+    updates: tuple[tuple[Tensor, Tensor], ...] = ()
 
     def fingerprint(self, variables: Sequence[Var] = ()) -> str:
         """A cache key for code that takes `variables` in this order, the same in every process.
@@ -37,5 +39,6 @@ class Definition:
         encoder = Encoder(locations=False)
         args = encoder.add(self.args)
         schedule = self.script and (encoder.add(self.script.roots), self.script.steps)
-        text = ascii([encoder.entries(), args, schedule, self.auto, self.name])
+        updates = [encoder.add(pair) for pair in self.updates]
+        text = ascii([encoder.entries(), args, updates, schedule, self.auto, self.name])
         return hashlib.sha256(text.encode()).hexdigest(), encoder.variables

@@ -56,9 +56,7 @@ class Encoder:
                     raise DefinitionError(f"{refusal}: the rank or dtype of the hidden input {op.label} has changed")
 
     def _missing_parts(self, op: Operation) -> tuple[Tensor, ...]:
-        if op in self._positions:
-            return ()
-        return (*op.inits, *op.states, *op.updates) if isinstance(op, Scan) else op.inputs
+        return () if op in self._positions else op.operands()
 
     def _emit(self, item: object, entry: Entry) -> int:
         position = self._positions[item] = len(self._entries)

@@ -10,9 +10,8 @@ from typing import Any, TypeVar
 from tecomp.errors import LibraryError, deep_stack
 from tecomp.ir.expr import Var
 from tecomp.ir.graph import Operation, Tensor, operations
-from tecomp.runtime import cache
+from tecomp.ir.script import Script, Step
 from tecomp.runtime.recent import Recent
-from tecomp.schedule.script import Script, Step
 from tecomp.storage import archive
 from tecomp.storage.decode import Decoder
 from tecomp.storage.definition import Definition
@@ -59,7 +58,6 @@ def for_this_machine(definition: Definition) -> Definition:
 
 def restore(data: bytes, make: Callable[[Definition], K]) -> K:
     """The kernel of a pickle. Equal pickles give one kernel, so that it is compiled once."""
-    cache.keep_in_memory()
     key = hashlib.sha256(data).digest()
     kernel: K | None = _restored.get(key)
     if kernel is None:

@@ -7,7 +7,6 @@ import pydoc
 import subprocess
 import sys
 import textwrap
-import uuid
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,8 +16,7 @@ from numpy.testing import assert_array_equal
 
 import tecomp
 from tecomp import te
-from tecomp.calls import variants
-from tecomp.compiler import plan
+from tecomp.compiler import plan, variants
 from tecomp.target import host_target
 
 m, k, n = te.var("m"), te.var("k"), te.var("n")
@@ -109,6 +107,8 @@ def test_sizes_share_a_few_variants_each_compiled_once(monkeypatch):
     plans, plan = [], variants.plan
     monkeypatch.setenv("TECOMP_CACHE", "0")
     monkeypatch.setattr(variants, "plan", lambda *arguments: plans.append(1) or plan(*arguments))
+    monkeypatch.setattr(variants, "_in_use", {})
+    tecomp.clear_cache()
     kernel = tecomp.build([A, B, C], name="counted")
     assert not plans
     for size in range(1, 200, 9):
@@ -206,12 +206,12 @@ def test_fork_and_exit_while_other_threads_build_and_run():
 
 
 def test_a_dropped_kernel_is_freed_at_once():
-    kernel = tecomp.build([A, A + 1])
+    kernel = tecomp.build([A, A + 4321])
     kernel(ones(2, 2))
-    (loaded,) = [each for group in kernel._caller.variants._loaded.values() for each in group]
-    code = weakref.ref(loaded.library)
-    del kernel, loaded
-    assert code() is None
+    (function,) = kernel._caller.executable.functions
+    code = [weakref.ref(item) for item in (function.table._kept[-1], *kernel._caller.executable._libraries.values())]
+    del kernel, function
+    assert [library() for library in code] == [None, None]
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="needs Linux's view of memory")
@@ -240,6 +240,6 @@ def test_the_passes_run_once_for_a_variant(monkeypatch):
     runs, run_passes = [], plan.run_passes
     monkeypatch.setattr(plan, "run_passes", lambda *args: runs.append(args) or run_passes(*args))
     A = te.placeholder((4,))
-    kernel = tecomp.build([A, A + 1], name=f"uncached_{uuid.uuid4().hex}")
-    assert kernel(np.ones(4, "float32")).tolist() == [2] * 4
+    kernel = tecomp.build([A, A + 8765])
+    assert kernel(np.ones(4, "float32")).tolist() == [8766] * 4
     assert len(runs) == 1

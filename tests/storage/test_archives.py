@@ -15,7 +15,7 @@ import pytest
 import tecomp
 from tecomp import te
 from tecomp.ir import dtypes
-from tecomp.schedule.script import STABLE
+from tecomp.ir.script import STABLE
 from tecomp.storage import archive, vocabulary
 from tests.storage import samples
 from tests.support.processes import run_python

@@ -2,14 +2,16 @@
 
 import os
 import stat
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import tecomp
 from tecomp import te
-from tecomp.calls import variants
+from tecomp.compiler import variants
 from tecomp.runtime import cache
 from tecomp.runtime.recent import Recent
 from tests.storage import samples
@@ -23,7 +25,9 @@ def folder(tmp_path, monkeypatch):
     samples.check_matmul(samples.matmul())  # loads the code that kernels share, which is then no part of a test
     monkeypatch.setenv("TECOMP_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("TECOMP_CACHE", raising=False)
-    monkeypatch.setattr(cache, "_memory", None)
+    # With nothing kept in this process, every hit is the disk's.
+    monkeypatch.setattr(cache, "_memory", Mock(get=lambda key: None))
+    monkeypatch.setattr(variants, "_in_use", weakref.WeakValueDictionary())
     return tmp_path / "cache"
 
 
@@ -55,7 +59,7 @@ def test_a_warm_process_neither_schedules_nor_generates_code(folder):
     """
     forbid = """
         import llvmlite.binding
-        llvmlite.binding.parse_assembly = tecomp.calls.variants.plan = tecomp.calls.variants.emit_module = None
+        llvmlite.binding.parse_assembly = tecomp.compiler.variants.plan = tecomp.compiler.variants.emit_module = None
     """
     run_python(calls, PYTHONHASHSEED=1)
     before = sorted(folder.iterdir())
@@ -92,7 +96,7 @@ def test_hidden_arrays_and_callbacks_are_those_of_the_new_kernel(plans):
         A = te.placeholder((4,))
         B = te.callback((4,), [A * (ONES * weight)], function, dtype="float32")
         assert tecomp.build([A, B])(ONES)[0] == function(weight)
-    assert len(plans) == 1
+    assert len(plans) == 2  # the product and the callback, each once
 
 
 def test_the_key_covers_the_schedule_the_target_and_the_compiler(plans, monkeypatch):

@@ -177,7 +177,7 @@ def test_a_call_gets_the_size_class_that_the_scheduler_would_choose():
         return "huge" if decide(make.lt(1000, n), True) else "large"
 
     def chosen(limit):
-        classes = procedures._size_classes(planner, limit)
+        classes = [(plan, make.all_of(fits)) for plan, fits in procedures._size_classes(planner, limit)]
         return [[plan for plan, fits in classes if evaluate(fits, {n: size})][-1] for size in (5, 50, 500, 5000)]
 
     assert chosen(8) == ["tiny", "small", "large", "huge"]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from string import Template
 
@@ -12,16 +13,17 @@ import numpy as np
 from tecomp.contract import Contract, Refusal
 from tecomp.ir import dtypes, limits
 from tecomp.ir.expr import Var
+from tecomp.ir.frame import FUNCTION_TABLE
 from tecomp.ir.graph import Placeholder, Tensor
 from tecomp.ir.printer import format_shape
+from tecomp.ir.program import Program
+from tecomp.runtime.array_rules import array_rules
 from tecomp.runtime.arrays import Array
-from tecomp.runtime.frames import ITSELF
+from tecomp.runtime.frames import DENSE, GENERAL, ITSELF
 from tecomp.runtime.pool import MAX_THREADS
-from tecomp.storage.export.procedures import Programs
+from tecomp.storage.export.procedures import Procedures
 from tecomp.storage.vocabulary import VERSION
 from tecomp.target import Target
-
-BINDER = "tecomp_bind"
 
 _ELEMENTS = {
     "bool": "bool", "float16": "uint16_t", "bfloat16": "uint16_t", "float32": "float", "float64": "double",
@@ -61,20 +63,17 @@ def identifier(label: str) -> str:
     return name if name[:1].isalpha() else f"x{name}"
 
 
-def variant_symbol(number: int) -> str:
-    return f"tecomp_variant{number}"
-
-
 def array_file(number: int) -> str:
     """The file of a hidden input's bytes, which the assembler includes."""
     return f"array{number}.bin"
 
 
 class Interface:
-    def __init__(self, name: str, contract: Contract, programs: Programs) -> None:
-        self._name, self._contract, self._programs = name, contract, programs
+    def __init__(self, name: str, contract: Contract, program: Program, procedures: Procedures) -> None:
+        self._name, self._contract, self._program, self._procedures = name, contract, program, procedures
+        self._rules = array_rules(program)
         self._labels: dict[Tensor | Var, str] = {}
-        for arg in dict.fromkeys([*contract.args, *programs.scalars]):
+        for arg in dict.fromkeys([*contract.args, *procedures.scalars]):
             label = identifier(arg.name)
             while label in self._labels.values():
                 label += str(len(self._labels))
@@ -92,13 +91,11 @@ class Interface:
         )
 
     def source(self, target: Target) -> str:
-        programs = self._programs
         constants = {
-            "MAX_RANK": limits.MAX_RANK, "MAX_THREADS": MAX_THREADS, "ARRAYS": len(programs.frame.tensors),
-            "ITSELF_SLOT": ITSELF, "CHOICE_SLOT": programs.choice_slot,
+            "MAX_RANK": limits.MAX_RANK, "MAX_THREADS": MAX_THREADS, "ARRAYS": len(self._rules),
+            "ITSELF_SLOT": ITSELF, "DENSE_CODE": DENSE, "GENERAL_CODE": GENERAL,
         }  # fmt: skip
-        symbols = ", ".join(map(variant_symbol, range(len(programs.variants))))
-        sites = [(site, found.refusal) for site, found in self._contract.sites.items()]
+        sites = [(site, self._contract.sites[original].refusal) for site, original in self._program.sites.items()]
         return "\n".join(
             [
                 "#define _GNU_SOURCE",
@@ -106,8 +103,7 @@ class Interface:
                 *[f"#define {name} {value}" for name, value in constants.items()],
                 _text("support.c"),
                 f"const struct feature features[] = {{{''.join(_features(target))}{{0}}}};",
-                f"compiled {symbols};",
-                f"compiled *const variants[] = {{{symbols}}};",
+                *itertools.starmap(_function_table, enumerate(self._procedures.variants)),
                 _switch("code_of_refusal", [(refusal, refusal) for refusal in _CODES]),
                 _switch("code_of_site", sites),
                 *map(_hidden_array, range(len(self._contract.hidden))),
@@ -119,7 +115,7 @@ class Interface:
     def _describe(self, arg: Tensor | Var) -> str:
         if isinstance(arg, Var):
             return f"scalar  {arg.dtype}"
-        role = "output" if arg in self._contract.outputs else "input"
+        role = self._rules[arg].role.name.lower()
         return f"{role:<6}  {arg.dtype} {format_shape(arg.shape)}"
 
     def _parameters(self) -> str:
@@ -129,17 +125,17 @@ class Interface:
             if isinstance(arg, Var):
                 groups.append(f"{'float' if dtypes.is_half(arg.dtype) else element} {label}_value")
                 continue
-            const, rank = "" if arg in self._contract.outputs else "const ", len(arg.shape)
+            const, rank = "" if self._rules[arg].written else "const ", len(arg.shape)
             sizes = f", const int64_t {label}_shape[{rank}], const int64_t *{label}_strides" if rank else ""
             groups.append(f"{const}{element} *{label}_data{sizes}")
         return ",".join([f"\n    {group}" for group in groups])
 
     def _entries(self) -> Iterator[str]:
-        frame = self._programs.frame
+        frame = self._procedures.slots
         yield f"int {self._name}_run({self._parameters()}) {{"
         yield f"    struct array arrays[] = {{{', '.join(map(self._array, frame.tensors))}}};"
         yield f"    int64_t frame[{frame.words}] = {{0}};"
-        for var in self._programs.scalars:
+        for var in self._procedures.scalars:
             value = f"{self._labels[var]}_value"
             slot = f"float_slot({value})" if dtypes.is_float(var.dtype) else value
             yield f"    frame[{frame.variable[var]}] = {slot};"
@@ -148,11 +144,13 @@ class Interface:
         yield f"int {self._name}_format_version(void) {{ return {VERSION}; }}\n"
 
     def _array(self, tensor: Tensor) -> str:
-        frame = self._programs.frame
+        frame, rule = self._procedures.slots, self._rules[tensor]
         fields: dict[str, object] = {
-            "itemsize": dtypes.itemsize(tensor.dtype),
-            "alignment": dtypes.itemsize(dtypes.component(tensor.dtype)),
-            "output": int(tensor in self._contract.outputs),
+            "itemsize": rule.itemsize,
+            "alignment": rule.alignment,
+            "written": int(rule.written),
+            "overwrites": f"(const int[]){{{''.join([f'{frame.tensors.index(x)}, ' for x in rule.overwrites])}-1}}",
+            "layout_slot": frame.layout[tensor],
             "address_slot": frame.address[tensor],
         }
         if label := self._labels.get(tensor):
@@ -191,6 +189,15 @@ def _features(target: Target) -> Iterator[str]:
 def _switch(name: str, cases: Iterable[tuple[int, Refusal]]) -> str:
     arms = "".join([f"case {int(key)}: return {_CODES[refusal]}; " for key, refusal in cases])
     return f"static int {name}(int64_t key) {{ switch (key) {{ case 0: return TECOMP_OK; {arms}}} abort(); }}"
+
+
+def _function_table(number: int, symbols: Sequence[str]) -> str:
+    """Some variant takes every call, so nothing is ever missing."""
+    lines, following = [], "NULL"
+    for symbol in symbols:
+        lines.append(f"compiled {symbol}; static const struct variant {symbol}_link = {{{following}, {symbol}}};")
+        following = f"&{symbol}_link"
+    return "\n".join([*lines, f"const struct function {FUNCTION_TABLE.format(number)} = {{{following}, abort}};"])
 
 
 def _hidden_array(number: int) -> str:

@@ -30,7 +30,7 @@ $arguments
  *
  * An array is the address of its first element, its sizes, and its strides in elements. Strides may be negative, and
  * an input's may be zero; null strides mean row-major order with no gaps. The caller allocates the outputs, whose
- * address ranges must not meet. An input that overlaps an output is copied first.
+ * address ranges must not meet. An input may overlap an output: it is copied first where that matters.
  *
  * A refused call writes nothing. After a bad index read from an array, or a lack of memory, outputs may have changed.
  */

@@ -17,9 +17,10 @@ from tecomp.runtime.files import as_path, write_files
 from tecomp.runtime.llvm import compile_object
 from tecomp.storage import archive, kernels, trailer
 from tecomp.storage.definition import DEFAULT_NAME, Definition
-from tecomp.storage.export.c_source import BINDER, Interface, array_file, hidden_array, identifier, variant_symbol
-from tecomp.storage.export.procedures import library_programs
+from tecomp.storage.export.c_source import Interface, array_file, hidden_array, identifier
+from tecomp.storage.export.procedures import library_procedures
 from tecomp.target import Target, host_target, parse_target
+from tecomp.transforms.pipeline import make_program
 
 # `defs` makes a missing symbol an error now. `nodelete` keeps `dlclose` from unmapping a worker thread's code.
 _FLAGS = ("-std=gnu11", "-O2", "-fPIC", "-shared", "-pthread", "-lm", "-Wl,-z,defs,-z,nodelete,-z,noexecstack")
@@ -36,15 +37,15 @@ def export_library(definition: Definition, contract: Contract, path: str | os.Pa
         return
     target = parse_target(definition.target)
     linker = _linker(target)
-    programs = library_programs(definition, contract, target)
+    program = make_program(contract, definition.script, definition.auto)
+    procedures = library_procedures(contract, program, target)
     name = file.stem.removeprefix("lib") if definition.name == DEFAULT_NAME else definition.name
-    interface = Interface(identifier(name), contract, programs)
-    entries = {BINDER: programs.binder, **{variant_symbol(n): each for n, each in enumerate(programs.variants)}}
+    interface = Interface(identifier(name), contract, program, procedures)
     code = _link(
         linker,
         {
             "entry.c": interface.source(target).encode(),
-            "kernel.o": compile_object(emit_module(entries, target), target),
+            "kernel.o": compile_object(emit_module(procedures.by_symbol, target), target),
             # Setting the thread count and forking must be safe even on a CPU that cannot run the kernel.
             "pool.o": compile_object(pool.SOURCE, parse_target(f"llvm -mtriple={target.triple}")),
         },

@@ -1,4 +1,4 @@
-/* What an exported kernel needs in place of Python: argument checks, the thread count, and the choice of a variant.
+/* What an exported kernel needs in place of Python: argument checks, the thread count, and the arrays' layouts.
  *
  * c_source.py puts the kernel's header before this text, and the kernel's tables and entry points after it.
  */
@@ -26,8 +26,9 @@ struct array {
     char *data;
     const int64_t *shape;
     const int64_t *given_strides;
-    int rank, itemsize, alignment, output;
-    int address_slot, sizes_slot, strides_slot; /* in the frame */
+    int rank, itemsize, alignment, written;
+    const int *overwrites; /* the inputs that may be this very array; it ends with -1 */
+    int address_slot, layout_slot, sizes_slot, strides_slot; /* in the frame */
     /* The rest is worked out at the call. */
     int64_t strides[MAX_RANK];
     int64_t count;
@@ -40,10 +41,20 @@ struct feature {
     unsigned state;                     /* the registers that the system must save, as bits of XCR0 */
 };
 
+struct variant {
+    const struct variant *next;
+    compiled *run;
+};
+
+struct function {
+    const struct variant *first;
+    void (*missing)(void);
+};
+
 /* The kernel defines these. */
 extern const struct feature features[]; /* ends with a leaf of 0 */
-extern compiled *const variants[];
-compiled tecomp_bind; /* checks the sizes, solves the variables, and turns the layout in CHOICE_SLOT into a variant */
+compiled tecomp_bind;                    /* checks the sizes, and solves the variables */
+compiled tecomp_run;
 static int code_of_refusal(int64_t refusal);
 static int code_of_site(int64_t site);
 
@@ -185,14 +196,24 @@ static int replace_by_copy(struct array *array) {
     return TECOMP_OK;
 }
 
-/* Compiled code assumes that nothing shares memory with an output. */
+static int in_place(const struct array *output, const struct array *other, int number) {
+    const int *allowed = output->overwrites;
+    while (*allowed >= 0 && *allowed != number) allowed++;
+    if (*allowed < 0 || output->data != other->data) return 0;
+    for (int axis = 0; axis < output->rank; axis++)
+        if (output->shape[axis] != other->shape[axis] || output->strides[axis] != other->strides[axis]) return 0;
+    return 1;
+}
+
+/* Compiled code assumes that nothing else shares memory with an array that it writes. */
 static int separate(struct array *arrays) {
     for (struct array *output = arrays; output < arrays + ARRAYS; output++) {
-        if (!output->output) continue;
+        if (!output->written) continue;
         if (!is_nested(output)) return TECOMP_ARGUMENT_ERROR;
         for (struct array *other = arrays; other < arrays + ARRAYS; other++) {
             if (other == output || other->copy || !may_overlap(output, other)) continue;
-            int code = other->output ? TECOMP_ARGUMENT_ERROR : replace_by_copy(other);
+            if (in_place(output, other, other - arrays)) continue;
+            int code = other->written ? TECOMP_ARGUMENT_ERROR : replace_by_copy(other);
             if (code) return code;
         }
     }
@@ -209,19 +230,23 @@ static inline int64_t float_slot(double value) {
 
 static int64_t check(const struct array *arrays, int64_t *frame) {
     frame[ITSELF_SLOT] = (intptr_t)frame;
-    for (const struct array *array = arrays; array < arrays + ARRAYS; array++) {
+    for (const struct array *array = arrays; array < arrays + ARRAYS; array++)
         for (int axis = 0; axis < array->rank; axis++) frame[array->sizes_slot + axis] = array->shape[axis];
-        if (layout_of(array) > frame[CHOICE_SLOT]) frame[CHOICE_SLOT] = layout_of(array);
-    }
     return tecomp_bind(frame);
 }
 
+/* All arrays take the one layout that admits them all, which keeps the variants few. */
 static int launch(const struct array *arrays, int64_t *frame) {
+    enum layout layout = DENSE;
+    for (const struct array *array = arrays; array < arrays + ARRAYS; array++)
+        if (layout_of(array) > layout) layout = layout_of(array);
     for (const struct array *array = arrays; array < arrays + ARRAYS; array++) {
         frame[array->address_slot] = (intptr_t)array->data;
+        frame[array->layout_slot] =
+            layout == DENSE ? DENSE_CODE : layout == ROWS && array->rank ? array->rank - 1 : GENERAL_CODE;
         for (int axis = 0; axis < array->rank; axis++) frame[array->strides_slot + axis] = array->strides[axis];
     }
-    int64_t status = variants[frame[CHOICE_SLOT]](frame);
+    int64_t status = tecomp_run(frame);
     return status == 0 ? TECOMP_OK : status < 0 ? TECOMP_OUT_OF_MEMORY : code_of_site(status);
 }
 

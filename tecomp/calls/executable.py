@@ -1,0 +1,119 @@
+"""A kernel's program as native code: the procedure for its steps, with a binder for each form of call."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from tecomp.calls.arguments import Form, parameters
+from tecomp.codegen.module import emit_module
+from tecomp.compiler.binder import BINDER, binder
+from tecomp.compiler.steps import RUN, lower_program
+from tecomp.compiler.variants import Variants, variants_of
+from tecomp.contract import Contract
+from tecomp.contract.messages import assignments
+from tecomp.errors import public
+from tecomp.ir import frame
+from tecomp.ir.expr import Var
+from tecomp.ir.graph import Callback, Tensor
+from tecomp.ir.program import Program
+from tecomp.lazy import lazy
+from tecomp.runtime import pool
+from tecomp.runtime.array_rules import ArrayRule, array_rules
+from tecomp.runtime.arrays import Array
+from tecomp.runtime.cache import cached
+from tecomp.runtime.callbacks import Callbacks
+from tecomp.runtime.entry import Entry
+from tecomp.runtime.frames import CallFrame
+from tecomp.runtime.llvm import COMPILING, Library, compile_object
+from tecomp.runtime.variant_table import compilation_failure
+from tecomp.storage.definition import Definition
+from tecomp.target import Target
+from tecomp.transforms.pipeline import make_program
+
+_PROCEDURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)  # such a call gives up the GIL
+
+
+class Executable:
+    """The program is made, and compiled, when it is first needed. Its functions compile their variants themselves."""
+
+    def __init__(
+        self, definition: Definition, contract: Contract, target: Target, hidden: Mapping[Tensor, Any]
+    ) -> None:
+        self._definition, self._contract, self._target = definition, contract, target
+        self._slots = CallFrame(contract.arrays, contract.variables)
+        self._sites: dict[int, int] = {}  # the program's, once there is one
+        self._fail = public(functools.partial(_raise_failure, contract, self._slots, self._sites))
+        self.entry = Entry(self._slots, hidden, self._fail)
+        self._native = self.entry.available and not any(isinstance(op, Callback) for op in contract.operations)
+        self._libraries: dict[Form, Library] = {}
+
+    @lazy
+    def program(self) -> Program:
+        return make_program(self._contract, self._definition.script, self._definition.auto)
+
+    @lazy
+    def rules(self) -> dict[Tensor, ArrayRule]:
+        return array_rules(self.program)
+
+    @lazy
+    def functions(self) -> list[Variants]:
+        return [variants_of(function, self._target) for function in self.program.functions.values()]
+
+    def check_schedule(self) -> None:
+        for variants, function in zip(self.functions, self.program.functions.values(), strict=True):
+            variants.check_schedule(function)
+
+    def load(self, form: Form) -> None:
+        """From now on the native entry takes calls of this form, if it can, and so does `run`."""
+        if form in self._libraries:
+            return
+        with COMPILING:
+            if form in self._libraries:
+                return
+            code = cached(self._key(form), functools.partial(self._compile, form))
+            tables = {frame.FUNCTION_TABLE.format(k): each.table.address for k, each in enumerate(self.functions)}
+            library = Library(code, [RUN, *[BINDER] * self._native], tables | pool.imports_for(code))
+            self._sites.update(self.program.sites)
+            if self._native:
+                named = {name: self._contract.keywords[name] for name in form.names}
+                positional, allocates = parameters(self._contract, form.with_outputs), not form.with_outputs
+                procedures = library[BINDER], library[RUN]
+                self.entry.add_form(self.rules, positional, named, allocates, procedures, (library, self.functions))
+            self._libraries[form] = library
+
+    def run(self, form: Form, arrays: Mapping[Tensor, Array], values: Mapping[Var, Any]) -> None:
+        """For what only Python can accept: callbacks, bounds that took a search, interleaved arrays."""
+        words, callbacks = self._slots.pack(arrays, values), Callbacks(self.program.callbacks)
+        words[frame.CALLBACK] = callbacks.address
+        status = _PROCEDURE(self._libraries[form][RUN])(words)
+        if callbacks.errors:
+            raise callbacks.errors.pop()
+        if status:
+            self._fail(ctypes.addressof(words), status)
+
+    def _key(self, form: Form) -> tuple[str, ...]:
+        definition = self._definition.fingerprint(self._contract.variables)
+        return RUN, definition, self.program.key, repr(self._target), repr(form), repr(self._native)
+
+    def _compile(self, form: Form) -> bytes:
+        procedures = {RUN: lower_program(self.program, self._slots)}
+        if self._native:
+            named = [self._contract.keywords[name] for name in form.names]
+            procedures[BINDER] = binder(self._contract, self._slots, form.with_outputs, named, in_python=True)
+        return compile_object(emit_module(procedures, self._target), self._target)
+
+
+def _raise_failure(
+    contract: Contract, slots: CallFrame, sites: Mapping[int, int], address: int, status: int
+) -> NoReturn:
+    """The error of a program that returned `status`, with its frame at `address`."""
+    if status == frame.NOT_COMPILED:
+        raise compilation_failure()
+    values = slots.values(address)
+    if status == frame.OUT_OF_MEMORY:
+        raise MemoryError(f"{contract.name} cannot allocate its scratch memory{assignments(values, values)}")
+    detail = ctypes.c_int64.from_address(address + 8 * frame.DETAIL).value
+    raise contract.sites[sites[status]].error(detail, values)

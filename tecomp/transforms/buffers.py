@@ -1,0 +1,108 @@
+"""Gives each tensor a buffer. A step writes over a dead input where that is safe, and else reuses a dead buffer."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tecomp.arith.polynomial import Poly
+from tecomp.ir import dtypes, make
+from tecomp.ir.expr import Var
+from tecomp.ir.function import Function
+from tecomp.ir.graph import Placeholder, Tensor, copy_of
+from tecomp.ir.program import FunctionCall, Program
+from tecomp.transforms.dependence import overwritable
+
+
+def plan_buffers(program: Program) -> Program:
+    planner = _Planner(program)
+    copies = []
+    updates = dict(program.updates)
+    for array, result in program.updates.items():
+        if not planner.place_update(array, result):
+            copies.append(_copy_call(result))
+            (updates[array],) = copies[-1].writes
+            planner.buffers[updates[array]] = array
+    planner.place_the_rest()
+    overwrites = {output: tuple(planner.sharers(output)) for output in program.outputs}
+    steps = (*program.steps, *copies)
+    return replace(program, steps=steps, updates=updates, buffers=planner.buffers, overwrites=overwrites)
+
+
+class _Planner:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self.buffers = {tensor: tensor for tensor in program.arrays}
+        self._given = frozenset(program.arrays)
+        self._results = {*program.outputs, *program.updates.values()}
+        self._made = {tensor: at for at, step in enumerate(program.steps) for tensor in step.writes}
+        self._last_read = {tensor: at for at, step in enumerate(program.steps) for tensor in step.reads}
+        self._overwritable = [overwritable(step) for step in program.steps]
+        # For each tensor, the updated inputs that could become it by writes in place.
+        self._ancestors: dict[Tensor, frozenset[Tensor]] = {array: frozenset([array]) for array in program.updates}
+        for tensor, at in self._made.items():
+            self._ancestors[tensor] = frozenset().union(*[self._ancestors.get(x, ()) for x in self._overwritable[at]])
+
+    def _may_take(self, tensor: Tensor, array: Tensor) -> bool:
+        """Whether writing `tensor` into an input's array would spoil no read of that input."""
+        made, last = self._made[tensor], self._last_read.get(array, -1)
+        return last < made or (last == made and array in self._overwritable[made])
+
+    def _predecessors(self, tensor: Tensor) -> list[Tensor]:
+        """The intermediates that it may be written over."""
+        at = self._made[tensor]
+        return [
+            old
+            for old in self._overwritable[at]
+            if old in self._made and old not in self._results and self._last_read[old] == at and _alike(old, tensor)
+        ]
+
+    def place_update(self, array: Tensor, result: Tensor) -> bool:
+        """Put `result` in the input's array, with the earlier versions that it overwrites, unless that is unsafe."""
+        versions = [result] if self._may_take(result, array) else []
+        while versions:
+            self.buffers[versions[0]] = array
+            earlier = [old for old in self._predecessors(versions[0]) if old not in self.buffers]
+            versions = [old for old in earlier if array in self._ancestors[old] and self._may_take(old, array)]
+        return result in self.buffers
+
+    def place_the_rest(self) -> None:
+        free: defaultdict[Poly, list[Tensor]] = defaultdict(list)  # by their bytes
+        for at, step in enumerate(self._program.steps):
+            taken = set()
+            for tensor in [tensor for tensor in step.writes if tensor not in self.buffers]:
+                dying = [self.buffers[old] for old in self._predecessors(tensor)]
+                usable = [buffer for buffer in dying if buffer not in self._given and buffer not in taken]
+                spare = usable or free[_bytes(tensor)]
+                self.buffers[tensor] = spare.pop() if spare else tensor
+                taken.add(self.buffers[tensor])
+            alive = {self.buffers[tensor] for tensor in step.arrays if self._is_alive_after(tensor, at)}
+            for buffer in dict.fromkeys([self.buffers[tensor] for tensor in step.arrays]):
+                if buffer not in alive and buffer not in self._given:
+                    free[_bytes(buffer)].append(buffer)
+
+    def _is_alive_after(self, tensor: Tensor, at: int) -> bool:
+        return tensor in self._results or self._last_read.get(tensor, -1) > at
+
+    def sharers(self, output: Tensor) -> Iterator[Tensor]:
+        for array in self._overwritable[self._made[output]]:
+            fits = (array.dtype, len(array.shape)) == (output.dtype, len(output.shape))
+            is_plain_input = isinstance(array.op, Placeholder) and array not in self._program.updates
+            if fits and is_plain_input and self._may_take(output, array):
+                yield array
+
+
+def _alike(one: Tensor, other: Tensor) -> bool:
+    return one.dtype == other.dtype and [*map(Poly.of, one.shape)] == [*map(Poly.of, other.shape)]
+
+
+def _bytes(tensor: Tensor) -> Poly:
+    return Poly.of(make.product([dtypes.itemsize(tensor.dtype), *tensor.shape]))
+
+
+def _copy_call(source: Tensor) -> FunctionCall:
+    sizes = tuple([Var(f"size{axis}", nonnegative=True) for axis in range(len(source.shape))])
+    (parameter,) = Placeholder(source.name, sizes, source.dtype).outputs
+    function = Function((parameter, *copy_of(parameter, "copy").outputs), sizes, (), frozenset())
+    return FunctionCall(function, (source, *copy_of(source, f"{source.name}.copy").outputs), source.shape, (), {})

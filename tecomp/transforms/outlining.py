@@ -1,0 +1,79 @@
+"""Splits each function that is scheduled automatically into several, at the boundaries that `fusion` chooses."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from tecomp.ir.expr import Expr, Read, Var
+from tecomp.ir.function import Function
+from tecomp.ir.graph import Compute, Operation, Placeholder, Scan, Tensor, operations
+from tecomp.ir.printer import Printer
+from tecomp.ir.program import FunctionCall, Program
+from tecomp.transforms.copying import Copier, variables_used
+from tecomp.transforms.fusion import boundaries
+from tecomp.transforms.siblings import join_siblings
+
+
+def outline(program: Program) -> Program:
+    return replace(program, steps=tuple([part for step in program.steps for part in _parts(step, program)]))
+
+
+def _parts(whole: FunctionCall, program: Program) -> list[FunctionCall]:
+    function = whole.function
+    if function.script or not function.auto:
+        return [whole]
+    ends = boundaries(function)
+    parameter = {given: tensor for tensor, given in whole.argument.items()}
+    targets = {parameter[new]: parameter[old] for old, new in program.updates.items() if new in parameter}
+    outliner = _Outliner(whole, set(ends))
+    return [outliner.call(group) for group in join_siblings(ends, function.outputs, targets)]
+
+
+class _Outliner:
+    def __init__(self, whole: FunctionCall, ends: Collection[Operation]) -> None:
+        self._whole, self._ends = whole, ends
+        self._values = dict(zip(whole.function.variables, whole.values, strict=True))
+        self._variables = frozenset(self._values)
+        self._conditions: defaultdict[Var, list[Expr]] = defaultdict(list)  # each under its youngest variable
+        for condition in whole.function.preconditions:
+            self._conditions[max(condition.free, key=lambda var: var.serial)].append(condition)
+
+    def call(self, group: Sequence[Operation]) -> FunctionCall:
+        """Of the function that computes these boundaries from the boundaries before them."""
+        whole = self._whole
+        own = {*group, *[cell for op in group if isinstance(op, Scan) for cell in op.cell]}
+        copier = Copier(lambda tensor: tensor.op in self._ends and tensor.op not in own)
+        results = [tensor for op in group for tensor in op.outputs]
+        outputs = copier.copy(results)
+        if len(group) > 1:
+            outputs = _in_one_loop(outputs)
+        states = {state for op in copier.origins if isinstance(op, Scan) for state in op.states}
+        inputs = {
+            old: new for old, new in copier.copies.items() if isinstance(new.op, Placeholder) and new not in states
+        }
+        variables = variables_used(operations(outputs, lambda op: op.operands()), self._variables)
+        unbounded = whole.function.unbounded.intersection(variables)
+        return FunctionCall(
+            Function((*inputs.values(), *outputs), variables, self._preconditions(variables), unbounded),
+            tuple([whole.argument.get(tensor, tensor) for tensor in (*inputs, *results)]),
+            tuple([self._values[var] for var in variables]),
+            tuple([whole.sites[site - 1] for site in copier.sites]),
+            {new: whole.origins[old] for new, old in copier.origins.items() if old in whole.origins},
+        )
+
+    def _preconditions(self, variables: Sequence[Var]) -> tuple[Expr, ...]:
+        """Those that speak of these variables alone, in an order that their names and ages do not decide."""
+        known, printer = frozenset(variables), Printer()
+        conditions = [each for var in variables for each in self._conditions[var] if each.free <= known]
+        numbered: dict[Expr, str] = {var: f"v{number}" for number, var in enumerate(variables)}
+        return tuple(sorted(conditions, key=lambda condition: printer.expr(condition, numbered)))
+
+
+def _in_one_loop(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """Copies of tensors of one shape, made together: at each position, all are computed before any is stored."""
+    last = tensors[-1].op
+    axes = [Var(axis.name) for axis in last.axes]
+    joint = Compute(last.name, last.domain, axes, [Read(tensor, axes) for tensor in tensors], last.location)
+    return joint.outputs

@@ -1,0 +1,27 @@
+"""The passes from a kernel's whole graph to the program that a call runs, in order. None depends on sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tecomp.contract import Contract
+from tecomp.errors import deep_stack
+from tecomp.ir.program import Program, verify_program
+from tecomp.ir.script import Script
+from tecomp.lowering import pipeline
+from tecomp.transforms.buffers import plan_buffers
+from tecomp.transforms.closing import whole_program
+from tecomp.transforms.ordering import order_steps
+from tecomp.transforms.outlining import outline
+
+PASSES: tuple[Callable[[Program], Program], ...] = (outline, order_steps, plan_buffers)
+
+
+def make_program(contract: Contract, script: Script | None, auto: bool) -> Program:
+    with deep_stack:
+        program = whole_program(contract, script, auto)
+        for run in PASSES:
+            program = run(program)
+            if pipeline.VERIFY:
+                verify_program(program)
+        return program
