@@ -31,16 +31,19 @@ from tecomp.lang.promotion import Value
 from tecomp.lazy import lazy
 
 
-def _method(name: str) -> Callable[..., Any]:
+def _method(name: str, example: str = "", shape: str = "(2, 3)") -> Callable[..., Any]:
+    """`example` is a list of arguments, and `shape` that of the result on a tensor of shape (2, 3)."""
+
     def method(self: Tensor, /, *args: Any, **options: Any) -> Any:
         return self._call_method(name, args, options)
 
-    method.__name__, method.__qualname__, method.__doc__ = name, f"Tensor.{name}", f"As NumPy's `ndarray.{name}`."
+    method.__name__, method.__qualname__ = name, f"Tensor.{name}"
+    method.__doc__ = f"As NumPy's `ndarray.{name}`.\n\n>>> te.placeholder((2, 3)).{name}({example}).shape\n{shape}\n"
     return public(method)
 
 
 def _property(name: str) -> Any:
-    return property(_method(name))
+    return property(_method(name), doc=f"As NumPy's `ndarray.{name}`.")
 
 
 class Tensor(Whole):
@@ -52,11 +55,14 @@ class Tensor(Whole):
     Tensor(A: float32 (n, 3))
     """
 
-    sum, prod, mean, var, std, cumsum = map(_method, "sum prod mean var std cumsum".split())
-    min, max, argmin, argmax, any, all = map(_method, "min max argmin argmax any all".split())
-    astype, clip, round, conj, copy, take = map(_method, "astype clip round conj copy take".split())
-    reshape, ravel, flatten, squeeze = map(_method, "reshape ravel flatten squeeze".split())
-    transpose, swapaxes = map(_method, "transpose swapaxes".split())
+    sum, prod, mean, var, std = (_method(name, "axis=0", "(3,)") for name in "sum prod mean var std".split())
+    min, max, argmin, argmax = (_method(name, "axis=0", "(3,)") for name in "min max argmin argmax".split())
+    any, all = _method("any", "axis=0", "(3,)"), _method("all", "axis=0", "(3,)")
+    round, conj, copy, squeeze = map(_method, "round conj copy squeeze".split())
+    astype, clip, cumsum = _method("astype", '"int8"'), _method("clip", "0, 1"), _method("cumsum", "axis=1")
+    reshape, take = _method("reshape", "3, 2", "(3, 2)"), _method("take", "[2, 0], axis=1", "(2, 2)")
+    ravel, flatten = _method("ravel", "", "(6,)"), _method("flatten", "", "(6,)")
+    transpose, swapaxes = _method("transpose", "", "(3, 2)"), _method("swapaxes", "0, 1", "(3, 2)")
     T, real, imag, size = map(_property, "T real imag size".split())
 
     def __init__(self, node: graph.Tensor) -> None:
