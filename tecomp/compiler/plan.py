@@ -86,6 +86,8 @@ def plan(function: Function, target: Target, layouts: Sequence[Layout], decide: 
         facts = facts_of(function.preconditions, function.unbounded)
         schedule = replay(function.script or Script(function.outputs, ()), facts)
         schedule.strides = {tensor: buffer.strides for tensor, buffer in buffers.items()}
+        if function.in_place:
+            schedule.keep_base(function.outputs[0])
         if function.auto:
             complete(schedule, function.outputs, target, recorded)
         callbacks = {op: make.add(slots.first_callback, number) for number, op in enumerate(function.callbacks)}

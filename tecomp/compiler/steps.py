@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from tecomp.ir import dtypes, frame
+from tecomp.ir import dtypes, frame, make
 from tecomp.ir.expr import Const, Expr
 from tecomp.ir.graph import Tensor
-from tecomp.ir.loops import Allocate, Buffer, Dispatch, Free, Procedure, Stmt, scratch
+from tecomp.ir.loops import Allocate, Buffer, Dispatch, Free, If, Procedure, Stmt, scratch
 from tecomp.ir.program import FunctionCall, Program
 from tecomp.runtime.frames import DENSE, CallFrame, FunctionFrame, as_word
 
@@ -37,7 +37,10 @@ def lower_program(program: Program, slots: CallFrame) -> Procedure:
             *[buffers[home] for home in homes],
             *_scalars(step, homes, slots, callees[key], callbacks),
         )
-        body += [*before[position], Dispatch(numbers[key], passed, arguments, sites), *after[position]]
+        call: Stmt = Dispatch(numbers[key], passed, arguments, sites)
+        if step.is_copy and homes[0] in program.overwrites.get(homes[1], ()):
+            call = If(make.ne(*[slots.load(slots.address[home]) for home in homes]), (call,))
+        body += [*before[position], call, *after[position]]
         sites, callbacks = sites + len(step.sites), callbacks + len(step.function.callbacks)
     return slots.procedure(program.name, tuple(body), given)
 

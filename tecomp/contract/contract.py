@@ -17,7 +17,7 @@ from tecomp.contract.solving import Equation, solve
 from tecomp.errors import deep_stack
 from tecomp.ir import graph
 from tecomp.ir.expr import TRUE, Var
-from tecomp.ir.graph import Placeholder, Tensor
+from tecomp.ir.graph import Placeholder, Tensor, copy_of
 
 
 class Contract:
@@ -26,8 +26,8 @@ class Contract:
     def __init__(self, args: Sequence[Tensor | Var], name: str, updates: Sequence[tuple[Tensor, Tensor]]) -> None:
         check_list(args, name, bool(updates))
         self.updates = updated_arrays(updates, args, name)
-        unlisted = {result for _, result in updates if not isinstance(result.op, Placeholder)}
-        args = [arg for arg in args if arg not in unlisted]
+        returned = {result: copy_of(result, result.name).outputs[0] for result in self.updates.values()}
+        args = [returned.get(arg, arg) if isinstance(arg, Tensor) else arg for arg in args]
         self.name, self.args = name, tuple(args)
         tensors = tuple([arg for arg in args if isinstance(arg, Tensor)])
         self.scalars = tuple([arg for arg in args if isinstance(arg, Var)])

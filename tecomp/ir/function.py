@@ -30,6 +30,12 @@ class Function:
     unbounded: frozenset[Var]  # the variables that no array's length keeps far from overflow
     script: Script | None = None  # the directives that were given by hand
     auto: bool = True  # whether the automatic scheduler does the rest
+    in_place: bool = False  # whether its output is a scatter that starts from its first input, in that input's array
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether no loop of it is the user's choice, so that passes may split and rearrange it."""
+        return self.auto and self.script is None
 
     @lazy
     def inputs(self) -> tuple[Tensor, ...]:
@@ -58,8 +64,8 @@ class Function:
         for op in self.operations:
             structure.add(op)
         script = self.script and (self.script.roots, self.script.steps)
-        parts = (self.arrays, self.preconditions, [var in self.unbounded for var in self.variables], script, self.auto)
-        summary = structure.encoded(parts)
+        unbounded = [var in self.unbounded for var in self.variables]
+        summary = structure.encoded((self.arrays, self.preconditions, unbounded, script, self.auto, self.in_place))
         return hashlib.sha256(ascii([structure.entries, summary]).encode()).hexdigest()
 
 

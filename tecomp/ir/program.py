@@ -22,6 +22,7 @@ class FunctionCall:
     values: tuple[Expr, ...]
     sites: tuple[int, ...]  # the contract's number for each of the function's checks
     origins: Mapping[Operation, Operation]  # for the function's operations, those that the user wrote
+    is_copy: bool = False  # and so needless if the caller gives one array for both of its arrays
 
     @lazy
     def argument(self) -> dict[Tensor, Tensor]:
@@ -29,7 +30,7 @@ class FunctionCall:
 
     @lazy
     def reads(self) -> tuple[Tensor, ...]:
-        return tuple([self.argument[tensor] for tensor in self.function.inputs])
+        return tuple(dict.fromkeys([self.argument[tensor] for tensor in self.function.inputs]))
 
     @lazy
     def writes(self) -> tuple[Tensor, ...]:
@@ -141,6 +142,8 @@ def verify_program(program: Program) -> None:
             assert value.dtype == var.dtype and value.free <= known, f"a bad argument for {var.name}"
         for tensor in step.reads:
             assert held.get(buffer(tensor)) is tensor, f"{tensor.name} is read where it does not exist"
+        if program.buffers and step.function.in_place:
+            assert buffer(step.arrays[0]) is buffer(step.writes[0]), "a write in place starts from another buffer"
         assert len({*map(buffer, step.writes)}) == len(step.writes), "a step writes two tensors to one buffer"
         for tensor in step.writes:
             assert tensor not in written, f"{tensor.name} is written twice"

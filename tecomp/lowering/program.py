@@ -142,8 +142,7 @@ class _Builder:
         return (Allocate(totals), *body, *rounding)
 
     def _copy_base(self, stage: Stage, output: Buffer) -> Block:
-        (copy,) = stage.parts
-        return self._compute(self._nest(copy, _whole(copy)), [output])
+        return tuple([stmt for copy in stage.parts for stmt in self._compute(self._nest(copy, _whole(copy)), [output])])
 
     def _writes(self, stage: Stage, op: Scatter, output: Buffer) -> Block:
         nest = self._nest(stage, _whole(stage))

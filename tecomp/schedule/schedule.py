@@ -64,6 +64,10 @@ class Schedule:
         self.producers[output].parts += (part,)
         return part
 
+    def keep_base(self, scatter: Tensor) -> None:
+        """Its buffer will hold its base already."""
+        self.producers[scatter].parts = ()
+
     def make(self, op: Compute, like: Stage) -> Stage:
         """A new stage that serves `like`."""
         self._made -= 1

@@ -22,7 +22,7 @@ class Definition:
     auto: bool
     target: str  # as the user wrote it, so that "llvm" means whichever CPU runs it
     name: str
-    # Each output ends up in its input's array, and is neither passed nor returned. Formulas read the old values.
+    # Inputs, each with the tensor that a call leaves in its array. Formulas read the old values.
     updates: tuple[tuple[Tensor, Tensor], ...] = ()
 
     def fingerprint(self, variables: Sequence[Var] = ()) -> str:

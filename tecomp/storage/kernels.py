@@ -29,6 +29,7 @@ _restored: Recent[Any] = Recent(max_entries=64, max_bytes=256 << 20)
 def dumps(definition: Definition) -> bytes:
     encoder, script = Encoder(), definition.script
     args = encoder.add(definition.args)
+    updates = [encoder.add(pair) for pair in definition.updates]
     schedule = _encode_script(script, encoder) if script and script.stable else None
     encoder.check_storable(definition.name)
     document = {
@@ -36,6 +37,7 @@ def dumps(definition: Definition) -> bytes:
         "target": definition.target,
         "auto": definition.auto or (script is not None and not script.stable),
         "args": args,
+        "updates": updates,
         "schedule": schedule,
         "graph": encoder.entries(),
     }
@@ -44,11 +46,13 @@ def dumps(definition: Definition) -> bytes:
 
 def loads(data: bytes) -> Definition:
     document, arrays = archive.unpack(archive.KERNEL, data)
-    name, target, auto, args, schedule, graph = record(document, "name", "target", "auto", "args", "schedule", "graph")
+    fields = ("name", "target", "auto", "args", "updates", "schedule", "graph")
+    name, target, auto, args, updates, schedule, graph = record({"updates": [], **document}, *fields)
     decoder = Decoder(graph, arrays)
     arguments = tuple([_argument(decoder, position) for position in typed(args, list)])
     script = None if schedule is None else _decode_script(schedule, decoder)
-    return Definition(arguments, script, typed(auto, bool), typed(target, str), typed(name, str))
+    pairs = tuple([(old, new) for old, new in [decoder.all(row(pair, 2), Tensor) for pair in typed(updates, list)]])
+    return Definition(arguments, script, typed(auto, bool), typed(target, str), typed(name, str), pairs)
 
 
 def for_this_machine(definition: Definition) -> Definition:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 
 from tecomp.arith.polynomial import Poly
@@ -17,17 +16,23 @@ from tecomp.transforms.dependence import overwritable
 
 def plan_buffers(program: Program) -> Program:
     planner = _Planner(program)
-    copies = []
-    updates = dict(program.updates)
-    for array, result in program.updates.items():
-        if not planner.place_update(array, result):
-            copies.append(_copy_call(result))
-            (updates[array],) = copies[-1].writes
-            planner.buffers[updates[array]] = array
+    unplaced = {array: result for array, result in program.updates.items() if not planner.place_update(array, result)}
+    overwrites = {output: planner.place_output(output) for output in program.outputs}
     planner.place_the_rest()
-    overwrites = {output: tuple(planner.sharers(output)) for output in program.outputs}
-    steps = (*program.steps, *copies)
-    return replace(program, steps=steps, updates=updates, buffers=planner.buffers, overwrites=overwrites)
+    buffers, updates = planner.buffers, dict(program.updates)
+    steps: list[FunctionCall] = []
+
+    def copy(source: Tensor, buffer: Tensor) -> Tensor:
+        steps.append(_copy_call(source))
+        buffers[steps[-1].writes[0]] = buffer
+        return steps[-1].writes[0]
+
+    for step in program.steps:
+        if step.function.in_place and buffers[step.arrays[0]] is not buffers[step.writes[0]]:
+            step = replace(step, arrays=(copy(step.arrays[0], buffers[step.writes[0]]), *step.arrays[1:]))
+        steps.append(step)
+    updates |= {array: copy(result, array) for array, result in unplaced.items()}
+    return replace(program, steps=tuple(steps), updates=updates, buffers=buffers, overwrites=overwrites)
 
 
 class _Planner:
@@ -58,14 +63,28 @@ class _Planner:
             if old in self._made and old not in self._results and self._last_read[old] == at and _alike(old, tensor)
         ]
 
+    def _is_write(self, tensor: Tensor) -> bool:
+        return self._program.steps[self._made[tensor]].function.in_place
+
     def place_update(self, array: Tensor, result: Tensor) -> bool:
         """Put `result` in the input's array, with the earlier versions that it overwrites, unless that is unsafe."""
         versions = [result] if self._may_take(result, array) else []
         while versions:
-            self.buffers[versions[0]] = array
-            earlier = [old for old in self._predecessors(versions[0]) if old not in self.buffers]
-            versions = [old for old in earlier if array in self._ancestors[old] and self._may_take(old, array)]
+            latest = versions[0]
+            self.buffers[latest] = array
+            earlier = [x for x in self._predecessors(latest) if x not in self.buffers and self._may_take(x, array)]
+            versions = [old for old in earlier if self._is_write(latest) or array in self._ancestors[old]]
         return result in self.buffers
+
+    def place_output(self, output: Tensor) -> tuple[Tensor, ...]:
+        """Put the bases of its writes in its array too. Gives the inputs that this array may be as well."""
+        first = output
+        while self._is_write(first) and (bases := self._predecessors(first)):
+            (first,) = bases
+            self.buffers[first] = output
+        inputs = [x for x in self._overwritable[self._made[first]] if isinstance(x.op, Placeholder)]
+        fitting = [x for x in inputs if (x.dtype, len(x.shape)) == (output.dtype, len(output.shape))]
+        return tuple([x for x in fitting if x not in self._program.updates and self._may_take(first, x)])
 
     def place_the_rest(self) -> None:
         free: defaultdict[Poly, list[Tensor]] = defaultdict(list)  # by their bytes
@@ -85,13 +104,6 @@ class _Planner:
     def _is_alive_after(self, tensor: Tensor, at: int) -> bool:
         return tensor in self._results or self._last_read.get(tensor, -1) > at
 
-    def sharers(self, output: Tensor) -> Iterator[Tensor]:
-        for array in self._overwritable[self._made[output]]:
-            fits = (array.dtype, len(array.shape)) == (output.dtype, len(output.shape))
-            is_plain_input = isinstance(array.op, Placeholder) and array not in self._program.updates
-            if fits and is_plain_input and self._may_take(output, array):
-                yield array
-
 
 def _alike(one: Tensor, other: Tensor) -> bool:
     return one.dtype == other.dtype and [*map(Poly.of, one.shape)] == [*map(Poly.of, other.shape)]
@@ -105,4 +117,5 @@ def _copy_call(source: Tensor) -> FunctionCall:
     sizes = tuple([Var(f"size{axis}", nonnegative=True) for axis in range(len(source.shape))])
     (parameter,) = Placeholder(source.name, sizes, source.dtype).outputs
     function = Function((parameter, *copy_of(parameter, "copy").outputs), sizes, (), frozenset())
-    return FunctionCall(function, (source, *copy_of(source, f"{source.name}.copy").outputs), source.shape, (), {})
+    arrays = (source, *copy_of(source, f"{source.name}.copy").outputs)
+    return FunctionCall(function, arrays, source.shape, (), {}, is_copy=True)

@@ -6,37 +6,69 @@ likelier that it equals another. So this asks the scheduler's own rules, taking 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 
 from tecomp.auto.fusion import RowGroup, Sites, Traits, row_groups, window_host
 from tecomp.auto.scheduler import choose_stored
 from tecomp.contract.sizes import facts_of
 from tecomp.ir.expr import ONE, TRUE, Reduce, Var
 from tecomp.ir.function import Function
-from tecomp.ir.graph import Compute, Operation, Placeholder, operations
+from tecomp.ir.graph import Compute, Operation, Placeholder, Scatter, Tensor, operations
 from tecomp.ir.traverse import walk
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
 
 
-def boundaries(function: Function) -> list[Operation]:
-    """Producers first. Each is the last operation of a function."""
+def boundaries(function: Function, constant: Collection[Tensor]) -> list[Operation]:
+    """Producers first. Each is the last operation of a function. No write may change the `constant` inputs."""
     ops = [op for op in operations(function.outputs) if not isinstance(op, Placeholder)]
     chosen = {tensor.op for tensor in function.outputs}
     if len(ops) > len(chosen):
         chosen |= _unfused(function)
-    # A formula is computed again in each function that needs it, which a reduction must not be.
+    writes = _Writes(ops, constant)
     readers: dict[Operation, Operation | None] = {}  # the one function that needs it, or None for several
     for op in reversed(ops):
-        if readers.get(op) is None and has_reduction(op):
+        # A formula is computed again in each function that needs it, which a reduction must not be.
+        if (readers.get(op) is None and _has_reduction(op)) or writes.needs_stored(op):
             chosen.add(op)
+        writes.visit(op, op in chosen)
         reader = op if op in chosen else readers[op]
         for tensor in op.inputs:
             readers[tensor.op] = reader if readers.get(tensor.op, reader) is reader else None
     return [op for op in ops if op in chosen]
 
 
-def has_reduction(op: Operation) -> bool:
+class _Writes:
+    """What must be stored so that scatters can write in place. A set of scatters is the bits of an integer."""
+
+    def __init__(self, ops: Sequence[Operation], constant: Collection[Tensor]) -> None:
+        self._bases: set[Operation] = set()
+        self._overwriting: Counter[Tensor] = Counter()  # the scatters that would overwrite it
+        self._follows: Counter[Operation] = Counter()  # those that it depends on
+        self._fused_after: Counter[Operation] = Counter()  # those that come before a function that evaluates it
+        self._own: Counter[Operation] = Counter()
+        for op in ops:
+            if isinstance(op, Scatter) and op.base:
+                self._bases.add(op.base.op)
+                self._own[op] = 1 << len(self._own)
+                self._overwriting[op.base] |= self._own[op] * (op.base not in constant)
+            for tensor in op.inputs:
+                self._follows[op] |= self._follows[tensor.op] | self._own[tensor.op]
+
+    def needs_stored(self, op: Operation) -> bool:
+        """A base does. So does a part of an array that is read before a write to it, but used after."""
+        too_late = self._fused_after[op] & ~self._follows[op]
+        rank = len(op.outputs[0].shape)
+        return op in self._bases or any(self._overwriting[x] & too_late and rank <= len(x.shape) for x in op.inputs)
+
+    def visit(self, op: Operation, is_stored: bool) -> None:
+        """Consumers first."""
+        for tensor in op.inputs:
+            self._fused_after[tensor.op] |= self._follows[op] if is_stored else self._fused_after[op]
+
+
+def _has_reduction(op: Operation) -> bool:
     return any(isinstance(node, Reduce) for node in walk(*op.expressions(), enter=lambda node: not node.pure))
 
 

@@ -54,8 +54,10 @@ def _wanted(program: Program) -> list[list[Tensor]]:
 
     def of(step: FunctionCall) -> list[Tensor]:
         found = [targets[tensor] for tensor in step.writes if tensor in targets]
-        if not outputs.isdisjoint(step.writes):  # the caller may give one array as an input and as an output
-            found += [tensor for tensor in overwritable(step) if isinstance(tensor.op, Placeholder)]
+        if step.function.in_place:
+            found.append(step.arrays[0])
+        elif not outputs.isdisjoint(step.writes):  # the caller may give one array as an input and as an output
+            found += [x for x in overwritable(step) if isinstance(x.op, Placeholder) and x not in program.updates]
         return found
 
     return [of(step) for step in program.steps]

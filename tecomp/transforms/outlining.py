@@ -22,16 +22,19 @@ def outline(program: Program) -> Program:
 
 def _parts(whole: FunctionCall, program: Program) -> list[FunctionCall]:
     function = whole.function
-    if function.script or not function.auto:
+    if not function.is_automatic:
         return [whole]
-    ends = boundaries(function)
     parameter = {given: tensor for tensor, given in whole.argument.items()}
     targets = {parameter[new]: parameter[old] for old, new in program.updates.items() if new in parameter}
-    outliner = _Outliner(whole, set(ends))
-    return [outliner.call(group) for group in join_siblings(ends, function.outputs, targets)]
+    ends = boundaries(function, constant=set(function.inputs).difference(targets.values()))
+    groups = join_siblings(ends, function.outputs, targets)
+    outliner = Outliner(whole, {op for group in groups for op in group})
+    return [outliner.call(group) for group in groups]
 
 
-class _Outliner:
+class Outliner:
+    """Makes the calls that replace `whole`. Only the results of `ends` pass from one to another."""
+
     def __init__(self, whole: FunctionCall, ends: Collection[Operation]) -> None:
         self._whole, self._ends = whole, ends
         self._values = dict(zip(whole.function.variables, whole.values, strict=True))

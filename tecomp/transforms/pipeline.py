@@ -13,8 +13,9 @@ from tecomp.transforms.buffers import plan_buffers
 from tecomp.transforms.closing import whole_program
 from tecomp.transforms.ordering import order_steps
 from tecomp.transforms.outlining import outline
+from tecomp.transforms.writes import write_in_place
 
-PASSES: tuple[Callable[[Program], Program], ...] = (outline, order_steps, plan_buffers)
+PASSES: tuple[Callable[[Program], Program], ...] = (outline, write_in_place, order_steps, plan_buffers)
 
 
 def make_program(contract: Contract, script: Script | None, auto: bool) -> Program:
