@@ -1,4 +1,4 @@
-"""Layers that slide a window over the last two axes: a padding stage, then a reduction."""
+"""Layers that slide a window over the last axes, of any number: a padding stage, then a reduction."""
 
 from __future__ import annotations
 
@@ -12,42 +12,174 @@ from tecomp.lang import te
 from tecomp.lang.tensor import Tensor
 from tecomp.ops.elementwise import astype, mapped
 from tecomp.ops.joining import pad
-from tecomp.ops.operands import as_tensor, one_of, shape_argument, size_argument, stage
+from tecomp.ops.operands import as_tensor, one_of, replaced, shape_argument, size_argument, stage
 from tecomp.ops.precision import promoted, real_float, working
 from tecomp.ops.sizes import Needs, Shape, Size, same, show, simplified
 
 
-class _Window(NamedTuple):
-    """Each field has one entry for the rows and one for the columns."""
+class Window(NamedTuple):
+    """Each field has one entry for each of the last axes, over which it slides."""
 
     sizes: Shape
     strides: Shape
     dilations: Shape
     padding: Sequence[tuple[Size, Size]]
 
+    @property
+    def rank(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def reaches(self) -> Shape:
+        """How many elements it spans along each axis."""
+        return tuple([simplified(step * (size - 1) + 1) for size, step in zip(self.sizes, self.dilations, strict=True)])
+
     def padded(self, x: Tensor, value: Any) -> Tensor:
         if all(same(width, 0) for widths in self.padding for width in widths):
             return x
-        return pad(x, [*[(0, 0)] * (x.ndim - 2), *self.padding], constant_values=value)
+        return pad(x, [*[(0, 0)] * (x.ndim - self.rank), *self.padding], constant_values=value)
 
-    def positions(self, padded: Tensor, needs: Needs) -> Shape:
-        """How many places it takes along each axis."""
-        counts = []
-        for room, size, stride, dilation in zip(
-            padded.shape[-2:], self.sizes, self.strides, self.dilations, strict=True
-        ):
-            for name, value in (("window size", size), ("stride", stride), ("dilation", dilation)):
+    def check(self, needs: Needs) -> None:
+        for name, values in (("window size", self.sizes), ("stride", self.strides), ("dilation", self.dilations)):
+            for value in values:
                 needs.that(value > 0, f"the {name} {value} must be positive")
-            slack = simplified(room - dilation * (size - 1) - 1)
+
+    def positions(self, padded: Shape, needs: Needs) -> Shape:
+        """How many places it takes along each axis of a shape that includes the padding."""
+        self.check(needs)
+        counts = []
+        for room, reach, size, stride, dilation in zip(
+            padded[-self.rank :], self.reaches, self.sizes, self.strides, self.dilations, strict=True
+        ):
+            slack = simplified(room - reach)
             needs.that(slack >= 0, f"a window of {size} with dilation {dilation} does not fit a padded size of {room}")
             counts.append(simplified(slack // stride + 1))
         return tuple(counts)
 
+    def covered(self, counts: Shape) -> Shape:
+        """The sizes that `counts` places cover, less the padding."""
+        spans = zip(counts, self.strides, self.reaches, self.padding, strict=True)
+        return tuple([simplified((count - 1) * stride + reach - sum(ends)) for count, stride, reach, ends in spans])
+
     def axes(self) -> list[Any]:
-        return [te.reduce_axis((0, size), name=name) for size, name in zip(self.sizes, ("ry", "rx"), strict=True)]
+        names = [*["rw"] * self.rank, "rz", "ry", "rx"][-self.rank :]
+        return [te.reduce_axis((0, size), name=name) for size, name in zip(self.sizes, names, strict=True)]
 
     def at(self, position: Sequence[Any], offset: Sequence[Any]) -> list[Any]:
-        return [position[k] * self.strides[k] + offset[k] * self.dilations[k] for k in (0, 1)]
+        """The subscripts in the padded tensor, for the place that the last entries of `position` give."""
+        return [position[k] * self.strides[k] + offset[k] * self.dilations[k] for k in range(-self.rank, 0)]
+
+
+def _check_groups(needs: Needs, count: Size, what: str, groups: Size) -> None:
+    needs.that(groups > 0, f"groups is {groups}, but must be positive")
+    if not same(groups, 1):
+        needs.that(count % groups == 0, f"the {count} {what} do not divide into {groups} groups")
+
+
+def _result_dtype(needs: Needs, images: Tensor, filters: Tensor, bias: Tensor | None, outputs: Size) -> str:
+    if bias is None:
+        return promoted(images, filters)
+    needs.equal_shapes(bias.shape, (outputs,), "the bias must have one value for each filter")
+    return promoted(images, filters, bias)
+
+
+def convolution(
+    needs: Needs, images: Tensor, filters: Tensor, bias: Tensor | None, window: Window, groups: Size
+) -> Tensor:
+    """The cross-correlation of images (..., C, *space) with filters (O, C // groups, *window.sizes)."""
+    lead, (outputs, depth) = images.ndim - window.rank - 1, filters.shape[:2]
+    _check_groups(needs, outputs, "filters", groups)
+    channels = needs.equal(
+        images.shape[lead], depth * groups, f"{images.name} must have the channels of {filters.name}"
+    )
+    dtype, grouped = _result_dtype(needs, images, filters, bias, outputs), not same(groups, 1)
+    padded, wide, batch = window.padded(images, 0), working(dtype), images.shape[:lead]
+    positions, per_group = window.positions(padded.shape, needs), simplified(outputs // groups)
+    channel, taps = te.reduce_axis((0, depth if grouped else channels), name="rc"), window.axes()
+
+    # Groups get an axis of their own, so that the images' index stays invariant along the filters of a group.
+    # With one channel in each, there is too little to share for that to pay.
+    apart, members = grouped and not same(depth, 1), simplified(te.maximum(per_group, 1))
+
+    def convolved(*i: Any) -> Any:
+        group = i[lead] if apart else i[lead] // members if grouped else 0
+        pixel = padded(*i[:lead], group * depth + channel, *window.at(i, taps))
+        weight = filters(group * per_group + i[lead + 1] if apart else i[lead], channel, *taps)
+        return te.sum(pixel.astype(wide) * weight.astype(wide), axis=[channel, *taps])
+
+    sums = stage(needs.name, (*batch, *([groups, per_group] if apart else [outputs]), *positions), convolved, needs)
+    if not apart and bias is None:
+        return astype(sums, dtype)
+
+    def finished(*i: Any) -> Any:
+        value = sums(*replaced(i, lead, *divmod(i[lead], members))) if apart else sums(*i)
+        return (value if bias is None else value + bias(i[lead]).astype(wide)).astype(dtype)
+
+    return stage(f"{needs.name}.output", (*batch, outputs, *positions), finished)
+
+
+def overlap_add(name: str, columns: Tensor, window: Window, space: Shape) -> Tensor:
+    """The sum of windows (..., *window.sizes, *positions), each laid in its place in (..., *space).
+
+    What falls on the padding is dropped. Each element gathers its terms, so no two threads write to one place.
+    """
+    lead, taps, counts = columns.ndim - 2 * window.rank, window.axes(), columns.shape[-window.rank :]
+
+    def formula(*i: Any) -> Any:
+        places, covers = [], []
+        for k, stride in enumerate(window.strides):
+            distance = i[lead + k] + window.padding[k][0] - taps[k] * window.dilations[k]
+            places.append(distance // stride)
+            covers += [places[k] >= 0, places[k] < counts[k], distance % stride == 0]
+        return te.sum(columns(*i[:lead], *taps, *places), axis=taps, where=te.all(*covers))
+
+    return stage(name, (*columns.shape[:lead], *space), formula)
+
+
+def transposed_convolution(
+    needs: Needs, images: Tensor, filters: Tensor, bias: Tensor | None, window: Window, groups: Size
+) -> Tensor:
+    """The adjoint of `convolution`, for images (..., C, *space) and filters (C, O // groups, *window.sizes).
+
+    The window's padding is cut from the result, and a negative width extends it.
+    """
+    lead, per_group = images.ndim - window.rank - 1, filters.shape[1]
+    channels = needs.equal(
+        images.shape[lead], filters.shape[0], f"{images.name} must have the channels of {filters.name}"
+    )
+    _check_groups(needs, channels, "channels", groups)
+    window.check(needs)
+    outputs, depth = simplified(groups * per_group), simplified(channels // groups)
+    dtype = _result_dtype(needs, images, filters, bias, outputs)
+    batch, counts, wide = images.shape[:lead], images.shape[lead + 1 :], working(dtype)
+    channel = te.reduce_axis((0, depth), name="rc")
+
+    def product(*i: Any) -> Any:
+        source = i[lead] * depth + channel
+        pixel, weight = images(*i[:lead], source, *i[-window.rank :]), filters(source, *i[lead + 1 : -window.rank])
+        return te.sum(pixel.astype(wide) * weight.astype(wide), axis=channel)
+
+    columns = stage(f"{needs.name}.columns", (*batch, groups, per_group, *window.sizes, *counts), product, needs)
+    space = window.covered(counts)
+    sums, members = overlap_add(needs.name, columns, window, space), simplified(te.maximum(per_group, 1))
+
+    def finished(*i: Any) -> Any:
+        value = sums(*replaced(i, lead, *divmod(i[lead], members)))
+        return (value if bias is None else value + bias(i[lead]).astype(wide)).astype(dtype)
+
+    return stage(f"{needs.name}.output", (*batch, outputs, *space), finished)
+
+
+def pooled(needs: Needs, reducer: Any, x: Tensor, border: Any, window: Window) -> Tensor:
+    """`reducer` over each window of `x`, whose padding holds `border`."""
+    padded, lead = window.padded(x, border), x.ndim - window.rank
+    shape, taps = (*x.shape[:lead], *window.positions(padded.shape, needs)), window.axes()
+    return stage(needs.name, shape, lambda *i: reducer(padded(*i[:lead], *window.at(i, taps)), axis=taps), needs)
+
+
+def max_pooled(needs: Needs, x: Tensor, window: Window) -> Tensor:
+    lowest = dtypes.integer_range(x.dtype)[0] if dtypes.kind(x.dtype) in "biu" else -math.inf
+    return pooled(needs, te.max, x, lowest, window)
 
 
 def as_pair(value: Any, what: str) -> Shape:
@@ -63,14 +195,14 @@ def _images(x: Any, needs: Needs) -> Tensor:
     return images
 
 
-def _convolution_window(sizes: Shape, stride: Any, padding: Any, dilation: Any, needs: Needs) -> _Window:
+def _convolution_window(sizes: Shape, stride: Any, padding: Any, dilation: Any, needs: Needs) -> Window:
     strides, dilations = as_pair(stride, "conv2d: stride"), as_pair(dilation, "conv2d: dilation")
     if isinstance(padding, str) and one_of(padding, ("valid", "same"), "conv2d: padding") == "same":
         needs.that((strides[0] == 1) & (strides[1] == 1), 'padding="same" needs a stride of 1')
         reaches = [simplified(step * (size - 1)) for step, size in zip(dilations, sizes, strict=True)]
-        return _Window(sizes, strides, dilations, [(reach // 2, reach - reach // 2) for reach in reaches])
+        return Window(sizes, strides, dilations, [(reach // 2, reach - reach // 2) for reach in reaches])
     widths = as_pair(0 if isinstance(padding, str) else padding, "conv2d: padding")
-    return _Window(sizes, strides, dilations, [(width, width) for width in widths])
+    return Window(sizes, strides, dilations, [(width, width) for width in widths])
 
 
 @public
@@ -87,50 +219,16 @@ def conv2d(
     needs = Needs("conv2d")
     images, filters, parts = _images(x, needs), as_tensor(w), size_argument(groups, "conv2d: groups")
     needs.that(filters.ndim == 4, f"{filters.name} must be (O, C // groups, KH, KW), but is {show(filters.shape)}")
-    batch, (outputs, depth), offsets = images.shape[:-3], filters.shape[:2], [] if bias is None else [as_tensor(bias)]
-    needs.that(parts > 0, f"groups is {parts}, but must be positive")
-    channels = needs.equal(images.shape[-3], depth * parts, f"{images.name} must have the channels of {filters.name}")
-    grouped = not same(parts, 1)
-    if grouped:
-        needs.that(outputs % parts == 0, f"the {outputs} filters do not divide into {parts} groups")
-    for offset in offsets:
-        needs.equal_shapes(offset.shape, (outputs,), "the bias must have one value for each filter")
-    dtype = promoted(images, filters, *offsets)
     window = _convolution_window(filters.shape[2:], stride, padding, dilation, needs)
-    padded, wide = window.padded(images, 0), working(dtype)
-    positions, per_group = window.positions(padded, needs), simplified(outputs // parts)
-    channel, taps = te.reduce_axis((0, depth if grouped else channels), name="rc"), window.axes()
-
-    # Groups get an axis of their own, so that the images' index stays invariant along the filters of a group.
-    # With one channel in each, there is too little to share for that to pay.
-    apart, members = grouped and not same(depth, 1), simplified(te.maximum(per_group, 1))
-
-    def convolved(*i: Any) -> Any:
-        group = i[-4] if apart else i[-3] // members if grouped else 0
-        pixel = padded(*i[: len(batch)], group * depth + channel, *window.at(i[-2:], taps))
-        weight = filters(group * per_group + i[-3] if apart else i[-3], channel, *taps)
-        return te.sum(pixel.astype(wide) * weight.astype(wide), axis=[channel, *taps])
-
-    sums = stage(needs.name, (*batch, *([parts, per_group] if apart else [outputs]), *positions), convolved, needs)
-    if not apart and not offsets:
-        return astype(sums, dtype)
-
-    def finished(*i: Any) -> Any:
-        value = sums(*i[:-3], *(divmod(i[-3], members) if apart else [i[-3]]), *i[-2:])
-        return (value + offsets[0](i[-3]).astype(wide) if offsets else value).astype(dtype)
-
-    return stage("conv2d.output", (*batch, outputs, *positions), finished)
+    return convolution(needs, images, filters, None if bias is None else as_tensor(bias), window, parts)
 
 
-def _pooled(needs: Needs, reducer: Any, x: Tensor, border: Any, sizes: Shape, stride: Any, padding: Any) -> Tensor:
+def _pool_window(needs: Needs, sizes: Shape, stride: Any, padding: Any) -> Window:
     strides = sizes if stride is None else as_pair(stride, f"{needs.name}: stride")
     widths = as_pair(padding, f"{needs.name}: padding")
     for width, size in zip(widths, sizes, strict=True):
         needs.that(2 * width <= size, f"the padding {width} is more than half of the window size {size}")
-    window = _Window(sizes, strides, (1, 1), [(width, width) for width in widths])
-    padded = window.padded(x, border)
-    shape, taps = (*x.shape[:-2], *window.positions(padded, needs)), window.axes()
-    return stage(needs.name, shape, lambda *i: reducer(padded(*i[:-2], *window.at(i[-2:], taps)), axis=taps), needs)
+    return Window(sizes, strides, (1, 1), [(width, width) for width in widths])
 
 
 @public
@@ -142,8 +240,7 @@ def max_pool2d(x: Any, kernel_size: Any, stride: Any = None, padding: Any = 0) -
     """
     needs = Needs("max_pool2d")
     images, sizes = _images(x, needs), as_pair(kernel_size, "max_pool2d: kernel_size")
-    lowest = dtypes.integer_range(images.dtype)[0] if dtypes.kind(images.dtype) in "biu" else -math.inf
-    return _pooled(needs, te.max, images, lowest, sizes, stride, padding)
+    return max_pooled(needs, images, _pool_window(needs, sizes, stride, padding))
 
 
 @public
@@ -156,5 +253,5 @@ def avg_pool2d(x: Any, kernel_size: Any, stride: Any = None, padding: Any = 0) -
     needs = Needs("avg_pool2d")
     images, sizes = _images(x, needs), as_pair(kernel_size, "avg_pool2d: kernel_size")
     dtype = real_float(needs.name, images)
-    sums = _pooled(needs, te.sum, astype(images, working(dtype)), 0, sizes, stride, padding)
+    sums = pooled(needs, te.sum, astype(images, working(dtype)), 0, _pool_window(needs, sizes, stride, padding))
     return mapped(needs.name, lambda total: (total / (sizes[0] * sizes[1])).astype(dtype), sums)
