@@ -1,5 +1,8 @@
 """tecomp: write a tensor's element formula once, and run it at every size."""
 
+import importlib as _importlib
+from typing import Any as _Any
+
 from tecomp import nd, ops, te
 from tecomp.api.build import build
 from tecomp.api.kernel import Kernel
@@ -69,3 +72,10 @@ __all__ = [
 ]
 
 _install_views()
+
+
+def __getattr__(name: str) -> _Any:
+    """`tecomp.onnx` is imported on first use, since it needs the onnx package."""
+    if name == "onnx":
+        return _importlib.import_module("tecomp.onnx")
+    raise AttributeError(f"module 'tecomp' has no attribute {name!r}")
