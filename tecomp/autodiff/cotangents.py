@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import copy
 import functools
+from collections.abc import Sequence
 
 from tecomp.arith.facts import Facts
+from tecomp.autodiff import zeros
 from tecomp.autodiff.contributions import Contribution
 from tecomp.autodiff.derivatives import total
 from tecomp.autodiff.domains import Domain, box
@@ -23,13 +25,14 @@ class Cotangents:
         self.active, self.facts = active, facts  # the active tensors are those that vary with an input
         self.in_cell = False  # whether each stage's first axis is the step of a scan
         self._stepwise = False
-        self._parts: dict[graph.Tensor, list[Contribution]] = {}
+        self._parts: dict[graph.Tensor, list[tuple[Contribution, zeros.Live]]] = {}
+        self._live: dict[graph.Tensor, zeros.LiveAt] = {}
         self._tables: dict[tuple[Expr, Domain], Table | None] = {}
 
     def stepwise(self) -> Cotangents:
         """An empty set of cotangents, whose stages are fit for the cell of a scan."""
         other = copy.copy(self)
-        other._stepwise, other._parts = True, {}
+        other._stepwise, other._parts, other._live = True, {}, {}
         return other
 
     def maker(self, name: str, op: graph.Operation) -> Maker:
@@ -41,25 +44,31 @@ class Cotangents:
             self._tables[formula, domain] = maker.table(formula, domain, domain.variables[: self.in_cell])
         return self._tables[formula, domain]
 
-    def add(self, tensor: graph.Tensor, part: Contribution) -> None:
+    def add(self, tensor: graph.Tensor, part: Contribution, live: zeros.Live = zeros.unless_zero) -> None:
         if tensor in self.active:
-            self._parts.setdefault(tensor, []).append(part)
+            self._parts.setdefault(tensor, []).append((part, live))
 
-    def add_whole(self, tensor: graph.Tensor, cotangent: graph.Tensor) -> None:
+    def add_whole(self, tensor: graph.Tensor, cotangent: graph.Tensor, live: zeros.Live = zeros.unless_zero) -> None:
         axes = fresh_axes(tensor.shape)
         value = make.cast(Read(cotangent, axes), working(tensor.dtype))
-        self.add(tensor, Contribution(Domain(box(axes, tensor.shape)), axes, value))
+        self.add(tensor, Contribution(Domain(box(axes, tensor.shape)), axes, value), live)
 
     def take_parts(self, tensor: graph.Tensor) -> list[Contribution]:
-        return self._parts.pop(tensor, [])
+        return [part for part, _ in self._parts.pop(tensor, [])]
 
     def take(self, tensor: graph.Tensor) -> graph.Tensor | None:
         """The sum of what was added for `tensor`; None if nothing was."""
         maker = self.maker(tensor.name, tensor.op)
-        terms = [place(part, tensor.shape, maker, self._stepwise) for part in self.take_parts(tensor)]
+        placed = functools.partial(place, shape=tensor.shape, maker=maker, stepwise=self._stepwise)
+        parts = [(part, live, placed(part)) for part, live in self._parts.pop(tensor, [])]
+        terms, self._live[tensor] = [term for _, _, term in parts], zeros.of_tensor(parts, placed)
         if len(terms) <= 1:
             return terms[0] if terms else None
         return maker.compute(tensor.shape, functools.partial(sum_at, terms))
+
+    def live(self, tensor: graph.Tensor, indices: Sequence[Expr]) -> zeros.Live:
+        """That of an element of the cotangent that `take` last gave for `tensor`."""
+        return functools.partial(self._live[tensor], indices)
 
 
 def sum_at(tensors: list[graph.Tensor], *index: Expr) -> Expr:

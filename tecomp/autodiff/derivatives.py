@@ -40,12 +40,22 @@ def scaled(cotangent: Expr, factor: Expr) -> Expr:
     return Select(equal(cotangent, -0.0), Const(0, factor.dtype), mul(cotangent, factor))
 
 
+def mutually_scaled(cotangent: Expr, other: Expr) -> Expr:
+    """The product of two cotangents, which is zero if either is."""
+    product = scaled(cotangent, other)
+    return product if isinstance(other, Const) else Select(equal(other, -0.0), Const(0, other.dtype), product)
+
+
 def guarded_factors(node: Expr) -> tuple[Expr, Expr] | None:
-    """The cotangent and the factor of the conditional product that `scaled` makes."""
+    """The cotangent and the factor of the conditional product that `scaled` or `mutually_scaled` makes."""
     match node:
-        case Select(args=(Call("eq", (cotangent, mark)), Const(value=0), Call("mul", (a, b)))):
-            if cotangent in (a, b) and dtypes.is_float(node.dtype) and mark is Const(-0.0, node.dtype):
-                return cotangent, b if cotangent is a else a
+        case Select(args=(Call("eq", (tested, mark)), Const(value=0), product)):
+            if not dtypes.is_float(node.dtype) or mark is not Const(-0.0, node.dtype):
+                return None
+            if isinstance(product, Call) and product.op == "mul" and tested in product.args:
+                return tested, product.args[tested is product.args[0]]
+            pair = guarded_factors(product)
+            return pair if pair and pair[1] is tested else None
     return None
 
 
@@ -59,9 +69,18 @@ def factors(node: Expr) -> tuple[Expr, Expr] | None:
     return guarded_factors(node)
 
 
-def _power_by_base(base: Expr, exponent: Expr, _: Expr) -> Expr:
+def _unbounded(x: Expr, derivative: Expr) -> Expr:
+    """For a function that grows without bound as its derivative falls to 0. An infinite `x` most likely overflowed,
+    and its own derivative with it, so their product is unknown."""
+    return Select(equal(x, math.inf), Const(math.nan, x.dtype), derivative)
+
+
+def _power_by_base(base: Expr, exponent: Expr, result: Expr) -> Expr:
     if not isinstance(exponent, Const):
-        return scaled(exponent, Call("power", base, sub(exponent, 1)))
+        derivative = scaled(exponent, Call("power", base, sub(exponent, 1)))
+        return Select(equal(derivative, 0), _unbounded(result, derivative), derivative)
+    if 0 < exponent.value < 1:
+        return _unbounded(base, mul(exponent, Call("power", base, Const(exponent.value - 1, base.dtype))))
     if exponent.value in (0, 1):
         return exponent
     return mul(exponent, base if exponent.value == 2 else Call("power", base, Const(exponent.value - 1, base.dtype)))
@@ -101,14 +120,14 @@ _PARTIALS: dict[str, tuple[float | Callable[..., Expr], ...]] = {
     "min": (lambda a, b, y: _share(a, b, Call("lt", a, b)), lambda a, b, y: _share(b, a, Call("lt", b, a))),
     "max": (lambda a, b, y: _share(a, b, Call("lt", b, a)), lambda a, b, y: _share(b, a, Call("lt", a, b))),
     "abs": (lambda x, y: Call("sign", x),),
-    "sqrt": (lambda x, y: div(0.5, y),),
+    "sqrt": (lambda x, y: _unbounded(y, div(0.5, y)),),
     "rsqrt": (lambda x, y: div(mul(-0.5, y), x),),
     "exp": (lambda x, y: y,),
     "expm1": (lambda x, y: Call("exp", x),),
-    "log": (lambda x, y: div(1, x),),
-    "log1p": (lambda x, y: div(1, add(1, x)),),
-    "log2": (lambda x, y: div(1 / math.log(2), x),),
-    "log10": (lambda x, y: div(1 / math.log(10), x),),
+    "log": (lambda x, y: _unbounded(x, div(1, x)),),
+    "log1p": (lambda x, y: _unbounded(x, div(1, add(1, x))),),
+    "log2": (lambda x, y: _unbounded(x, div(1 / math.log(2), x)),),
+    "log10": (lambda x, y: _unbounded(x, div(1 / math.log(10), x)),),
     "sigmoid": (lambda x, y: mul(y, sub(1, y)),),
     "tanh": (lambda x, y: mul(sub(1, y), add(1, y)),),
     "sin": (lambda x, y: Call("cos", x),),

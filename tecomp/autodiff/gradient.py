@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from tecomp.autodiff import zeros
 from tecomp.autodiff.cotangents import Cotangents
 from tecomp.autodiff.formulas import active_nodes, differentiate_stage
 from tecomp.autodiff.scans import differentiate_scan
@@ -53,7 +54,8 @@ def pull_back(
     _refuse_hidden_inputs(ops, inputs)
     cotangents, needs = Cotangents(_active_tensors(ops, inputs), size_facts(forward)), requirements(forward)
     for output, head in zip(outputs, heads, strict=True):
-        cotangents.add_whole(output, _seed(output, head, needs, cotangents.maker(output.name, output.op)))
+        seed = _seed(output, head, needs, cotangents.maker(output.name, output.op))
+        cotangents.add_whole(output, seed, zeros.unless_zero if head else zeros.always)
     found: dict[graph.Tensor, graph.Tensor] = {}
     for op in reversed(ops):
         for tensor in op.outputs:

@@ -109,7 +109,8 @@ def _spread(name: str, a: Any, axis: Any, dtype: Any, ddof: Any, keepdims: Any) 
     squares = mapped("square", lambda value: te.real(value * te.conj(value)), deviation)
     result = _average("var", squares, axes, scalar_argument(ddof, f"{name}: ddof"))
     if name == "std":
-        result = mapped(name, te.sqrt, result)
+        # The branch gives equal values the gradient 0, where the root's derivative is infinite.
+        result = mapped(name, lambda value: te.if_then_else(value == 0, 0, te.sqrt(value)), result)
     return _kept(astype(result, dtypes.component(wanted) if dtype is None else dtype), axes, keepdims)
 
 

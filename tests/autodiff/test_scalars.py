@@ -68,6 +68,48 @@ def test_value_at_an_edge(formula, points, expected):
     np.testing.assert_array_equal(got, expected)
 
 
+@pytest.mark.parametrize(
+    ("function", "point"),
+    [
+        (lambda x: ops.log1p(ops.exp(x)), 800),
+        (lambda x: ops.log(ops.exp(x).sum()), 800),
+        (lambda x: ops.log(ops.exp(x) @ ops.ones((2, 3))), 800),
+        (lambda x: ops.sqrt(x * x), 1e200),
+        (lambda x: ops.exp(x) ** 0.25, 800),
+        (lambda x: ops.sqrt(x) ** 2, 0),
+        (lambda x: elementwise(lambda v: te.cos(te.sqrt(v)), x), 0),
+        (lambda x: ops.exp(ops.log(x)[:1]), 0),
+        (lambda x: 1 / (1 / x), 0),
+        (lambda x: (ops.sqrt(x)[:, None] * ops.sqrt(x)[:1]).mean(), 0),
+        (lambda x: ops.where(x < 1, ops.sqrt(x) ** 2, 0), 0),
+    ],
+)
+def test_zero_times_infinity_is_not_passed_off_as_zero(function, point):
+    assert np.isnan(gradient_values(function(X), {X: [point, 1]})[0][0])
+
+
+@pytest.mark.parametrize(
+    ("function", "point"),
+    [
+        (lambda x: ops.where(x > 0, ops.sqrt(x) ** 2, 0), 0),
+        (lambda x: ops.where(x < 9, ops.log1p(ops.exp(x)), 0), 800),
+        (lambda x: (ops.sqrt(x) ** 2)[1:], 0),
+        (lambda x: ops.sqrt(x) ** 2 * (x > 0), 0),
+        (lambda x: (ops.sqrt(x) ** 2).max(), 0),
+        (lambda x: 1 / (1 + ops.exp(-x)), -800),
+        (lambda x: te.gradient(ops.where(x > 0, ops.log(x) ** 2, 0), [x])[0], 0),
+    ],
+)
+def test_a_zero_that_holds_nearby_too_stays_zero(function, point):
+    assert gradient_values(function(X), {X: [point, 1]})[0][0] == 0
+
+
+def test_the_deviation_of_equal_values_has_gradient_zero():
+    rows = real(n, 3)
+    (got,) = gradient_values(ops.std(rows, axis=1), {rows: [[2, 2, 2], [0.1, 0.1, 0.1], [1, 2, 3]]})
+    np.testing.assert_allclose(got, [[0, 0, 0], [0, 0, 0], np.array([-1, 0, 1]) / 6**0.5], atol=1e-15)
+
+
 def test_an_untaken_branch_in_another_stage_gives_zero():
     (got,) = gradient_values(ops.where(X > 0, ops.log(X), 0).sum(), {X: [0, 2]})
     np.testing.assert_array_equal(got, [0, 0.5])
