@@ -5,17 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from tecomp.api.kernel import Kernel
-from tecomp.api.loop_program import definition_of
+from tecomp.api.loop_program import LoopProgram, definition_of
 from tecomp.errors import public
 from tecomp.storage.definition import DEFAULT_NAME, Definition
 
 
 @public
-def build(what: Any, args: Any = None, target: str = "llvm", name: str = DEFAULT_NAME, *, auto: bool = True) -> Kernel:
+def build(
+    what: Any, args: Any = None, target: str | None = "llvm", name: str | None = None, *, auto: bool = True
+) -> Kernel:
     """Compile an argument list, a `te.create_prim_func` result, or a schedule with its `args`.
 
     The arguments are placeholders, computed tensors (the outputs) and variables, in any order. `target` is `"llvm"`
     for this CPU, or names another with `-mcpu=` and `-mtriple=`. With `auto=False` the loops run as written.
+    `name` defaults to the one given to `lower`, if any.
 
     >>> m, n = te.var("m"), te.var("n")
     >>> A = te.placeholder((m, n), "int32")
@@ -25,4 +28,6 @@ def build(what: Any, args: Any = None, target: str = "llvm", name: str = DEFAULT
     array([ 6, 15], dtype=int32)
     """
     arguments, script = definition_of(what, args)
-    return Kernel(Definition(arguments, script, bool(auto), target, name))
+    if name is None:
+        name = what._name if isinstance(what, LoopProgram) else DEFAULT_NAME
+    return Kernel(Definition(arguments, script, bool(auto), "llvm" if target is None else target, name))

@@ -16,6 +16,7 @@ from tecomp.lang.expr import Expr
 from tecomp.lang.tensor import Tensor
 from tecomp.schedule.handles import Schedule, script_of
 from tecomp.schedule.replay import replay
+from tecomp.storage.definition import DEFAULT_NAME
 from tecomp.target import parse_target
 from tecomp.transforms.closing import whole_program
 
@@ -32,8 +33,9 @@ class LoopProgram:
             B[i] = A[i] + 1.0
     """
 
-    def __init__(self, args: Arguments, script: Script | None, name: str = "main") -> None:
-        self._args, self._script = args, script
+    def __init__(self, args: Arguments, script: Script | None, name: str | None = None) -> None:
+        self._args, self._script, self._name = args, script, DEFAULT_NAME if name is None else name
+        name = "main" if name is None else name
         self._procedure = _whole_plan(args, script, auto=False, target="llvm", name=name).readable(name)
 
     def show(self) -> None:
@@ -93,11 +95,12 @@ def lower(
     args: Sequence[Tensor | Expr] | None = None,
     simple_mode: bool = False,
     *,
-    name: str = "main",
+    name: str | None = None,
 ) -> LoopProgram:
     """The loops as written and scheduled by hand. Tensors of a schedule that `args` leaves out are added to it.
 
-    `name` is that of the printed function. `simple_mode` is TVM's, and changes nothing.
+    `name` is that of the printed function, and of a kernel built from it.
+    `simple_mode` is TVM's, and changes nothing.
 
     >>> B = te.compute((8,), lambda i: i, name="B")
     >>> s = te.create_schedule(B.op)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tecomp.errors import DefinitionError, ShapeError, public, user_location
@@ -141,17 +141,25 @@ def placeholder(shape: Any, dtype: Any = "float32", name: str = "placeholder") -
 
 @public
 def compute(
-    shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag: str = "", *, requires: Any = ()
+    shape: Any,
+    fcompute: Callable[..., Any],
+    name: str = "compute",
+    tag: str = "",
+    attrs: Any = None,
+    *,
+    requires: Any = (),
 ) -> Any:
     """The tensor whose element at each position is `fcompute(*position)`. A tuple of values gives a tuple of tensors.
 
-    `requires` holds conditions on sizes, which every call checks.
+    `requires` holds conditions on sizes, which every call checks. `attrs` is TVM's dict of hints, and changes nothing.
 
     >>> A = te.placeholder((3, 4), name="A")
     >>> te.compute((4, 3), lambda i, j: A[j, i], name="B")
     Tensor(B: float32 (4, 3))
     """
     name, tag = as_name(name), as_name(tag)
+    if not isinstance(attrs, Mapping | None):
+        raise DefinitionError(f"the attrs of {name} must be a dict, but got {describe(attrs)}")
     sizes, role = as_shape(shape, name), f"the formula of {name}"
     several = isinstance(requires, tuple | list) and not isinstance(requires, graph.Requirement)
     requirements = [_requirement(condition, name) for condition in (requires if several else [requires])]

@@ -10,6 +10,36 @@ X = filled((3, 4))
 TOPI = {
     "sum": (lambda x: topi.sum(x, 1, True), lambda x: x.sum(1, keepdims=True)),
     "argmax": (lambda x: topi.argmax(data=x, axis=0), lambda x: x.argmax(0)),
+    "argmax of axes": (
+        lambda x: topi.argmax(x.reshape(3, 2, 2), [2, 0], True),
+        lambda x: x.reshape(3, 2, 2).transpose(1, 0, 2).reshape(2, 6).argmax(1)[None, :, None],
+    ),
+    "last argmin": (lambda x: topi.argmin(x * 0, 1, select_last_index=True), lambda x: np.full(3, 3)),
+    "cumsum": (lambda x: topi.cumsum(data=x, axis=1, exclusive=True), lambda x: x.cumsum(1) - x),
+    "slice axes": (
+        lambda x: topi.strided_slice(a=x, begin=[3], end=[0], strides=[-2], axes=[-1]),
+        lambda x: x[:, 3:0:-2],
+    ),
+    "slice sizes": (lambda x: topi.strided_slice(x, [1, 1], [-1, 2], slice_mode="size"), lambda x: x[1:, 1:3]),
+    "take wrap": (lambda x: topi.take(x, [-1, 5], 1, 0, "wrap"), lambda x: x[:, [3, 1]]),
+    "take batches": (
+        lambda x: topi.take(x, [[0], [9], [2]], 1, batch_dims=1),
+        lambda x: x[[0, 1, 2], [0, 3, 2]][:, None],
+    ),
+    "dense out_dtype": (
+        lambda x: topi.nn.dense(*[topi.cast(x * 20, "int8")] * 2, out_dtype="int32"),
+        lambda x: (x * 20).astype("int32") @ (x * 20).astype("int32").T,
+    ),
+    "conv2d_nhwc": (
+        lambda x: topi.nn.conv2d_nhwc(x.reshape(1, 3, 2, 2), x.reshape(2, 1, 2, 3), stride=1, padding=0, dilation=1),
+        lambda x: conv2d(
+            x.reshape(1, 3, 2, 2).transpose(0, 3, 1, 2), x.reshape(2, 1, 2, 3).transpose(3, 2, 0, 1)
+        ).transpose(0, 2, 3, 1),
+    ),
+    "conv2d out_dtype": (
+        lambda x: topi.nn.conv2d_nchw(x[None, None], x[None, None], 1, 0, 1, "float64"),
+        lambda x: conv2d(*[x[None, None].astype("float64")] * 2),
+    ),
     "identity": (topi.identity, np.copy),
     "reshape": (lambda x: topi.reshape(x, newshape=[2, 6]), lambda x: x.reshape(2, 6)),
     "expand_dims": (lambda x: topi.expand_dims(x, -2, 2), lambda x: x[:, None, None]),
@@ -76,3 +106,22 @@ def test_every_name_of_the_cpu_is_one_device(name):
 def test_there_is_no_other_device(call):
     with pytest.raises(tvm.LibraryError, match="device"):
         call()
+
+
+def test_names_and_hints_are_taken():
+    A = te.placeholder((4,))
+    B = te.compute((4,), lambda i: A[i] + 1, attrs={"layout_free_placeholders": [A]})
+    assert topi.nn.pad(B, [1], name="PadInput").op.name == "PadInput"
+    lowered = tvm.lower(te.create_schedule(B.op), [A, B], name="increment")
+    assert tvm.build(lowered, target=None).entry_name == "increment"
+    assert tvm.build(lowered, name="other").entry_name == "other"
+
+
+def test_the_meanings_that_the_manual_lists_as_ours():
+    A = te.placeholder((2,), "int")
+    assert (A.dtype, te.placeholder((), "float").dtype) == ("int64", "float64")
+    halves = topi.divide(A, 2)
+    kernel = tvm.build([A, halves, topi.round(halves), te.div(A, 2)], None, "llvm", "fourth")
+    assert [x.tolist() for x in kernel(np.array([5, -7]))] == [[2.5, -3.5], [2, -4], [2, -3]]
+    assert kernel.entry_name == "fourth"
+    assert te.gradient(halves * 2, [halves])[0].shape == (2,)
