@@ -20,37 +20,58 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+def _tensor_address(capsule: Any) -> int:
+    """That of the DLTensor in an unconsumed capsule; 0 for any other capsule."""
+    name = _capsule_name(capsule)
+    return _capsule_pointer(capsule, name) + _TENSOR_OFFSETS[name] if name in _TENSOR_OFFSETS else 0
+
+
 def _relabel(capsule: Any, old: int, new: int) -> bool:
     """Change the type code of an unconsumed capsule of 16-bit elements, if it is `old`."""
-    name = _capsule_name(capsule)
-    if name not in _TENSOR_OFFSETS:
-        return False
-    code = (ctypes.c_uint8 * 2).from_address(_capsule_pointer(capsule, name) + _TENSOR_OFFSETS[name] + _TYPE_OFFSET)
+    code = (ctypes.c_uint8 * 2).from_address(_tensor_address(capsule) + _TYPE_OFFSET)
     if list(code) != [old, 16]:
         return False
     code[0] = new
     return True
 
 
-class _AsBits:
-    """A producer that gives another's bfloat16 as uint16."""
+class _Inspected:
+    """A producer that gives another's bfloat16 as uint16, and notes what NumPy does not tell."""
 
     def __init__(self, producer: Any) -> None:
-        self._producer, self.relabelled = producer, False
+        self._producer = producer
+        self.relabelled = self.unversioned = self.without_memory = False
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self._producer.__dlpack__(**options)
-        self.relabelled = _relabel(capsule, _BFLOAT, _UINT)
+        if tensor := _tensor_address(capsule):
+            self.relabelled = _relabel(capsule, _BFLOAT, _UINT)
+            self.unversioned = _capsule_name(capsule) == b"dltensor"
+            self.without_memory = not ctypes.c_void_p.from_address(tensor).value
         return capsule
+
+
+class _Writable:
+    """Before version 1, DLPack had no read-only tensors. NumPy takes every such tensor for one."""
+
+    def __init__(self, array: np.ndarray[Any, Any]) -> None:
+        self._array = array
+        self.__array_interface__ = {**array.__array_interface__, "data": (array.ctypes.data, False)}
 
 
 def from_dlpack(producer: Any) -> np.ndarray[Any, Any]:
     # PyTorch negates some views lazily, and exports their memory as it is.
     if hasattr(producer, "is_neg") and producer.is_neg():
         raise BufferError("it is a lazily negated view; pass tensor.resolve_neg()")
-    bits = _AsBits(producer)
-    array = np.from_dlpack(bits)
-    return array.view(dtypes.to_numpy("bfloat16")) if bits.relabelled else array
+    export = _Inspected(producer)
+    array = np.from_dlpack(export)
+    if export.without_memory and array.size:  # NumPy has put fresh memory in its place
+        if not (hasattr(producer, "_is_zerotensor") and producer._is_zerotensor()):
+            raise BufferError("it has no memory")
+        array = np.broadcast_to(np.zeros((), array.dtype), array.shape)
+    elif export.unversioned:
+        array = np.asarray(_Writable(array))
+    return array.view(dtypes.to_numpy("bfloat16")) if export.relabelled else array
 
 
 def to_dlpack(array: np.ndarray[Any, Any], **options: Any) -> Any:
