@@ -19,6 +19,7 @@
 @longer_chunks = internal global i64 0      ; so many chunks, the first ones, have one more item
 @width = internal global i64 0              ; threads that have a share
 @status = internal global i64 0
+@float_mode = internal global [8 x i64] zeroinitializer    ; the caller's fenv_t: its rounding, and whether it flushes
 
 @epoch = internal global i64 0, align 128   ; counts jobs
 @quit = internal global i64 0
@@ -38,6 +39,8 @@ declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @sched_yield()
+declare i32 @fegetenv(ptr)
+declare i32 @fesetenv(ptr)
 declare i32 @timespec_get(ptr, i32)
 declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.smax.i64(i64, i64)
@@ -78,7 +81,13 @@ claim:
 check:
   %status = load atomic i64, ptr @status monotonic, align 8
   %healthy = icmp eq i64 %status, 0
-  br i1 %healthy, label %run, label %done
+  br i1 %healthy, label %prepare, label %done
+prepare:
+  %is.caller = icmp eq i64 %me, 0
+  br i1 %is.caller, label %run, label %imitate
+imitate:
+  call i32 @fesetenv(ptr @float_mode)
+  br label %run
 run:
   %size = load i64, ptr @chunk_size
   %longer = load i64, ptr @longer_chunks
@@ -262,6 +271,7 @@ cut:
   %chunks = select i1 %few, i64 %count, i64 %even
   %size = udiv i64 %count, %chunks
   %longer = urem i64 %count, %chunks
+  call i32 @fegetenv(ptr @float_mode)
   store ptr %task, ptr @task
   store ptr %closure, ptr @closure
   store i64 %size, ptr @chunk_size

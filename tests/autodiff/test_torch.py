@@ -1,9 +1,10 @@
 """`to_torch`."""
 
+import numpy as np
 import pytest
 
 import tecomp
-from tecomp import ops
+from tecomp import ops, te
 
 torch = pytest.importorskip("torch")
 
@@ -69,3 +70,28 @@ def test_wrong_arguments_are_refused():
         tecomp.to_torch(lambda x, y: x + y)(torch.ones(2))
     with pytest.raises(tecomp.DefinitionError):
         tecomp.to_torch(3)
+
+
+def test_a_zero_tensor_with_no_storage_is_zeros():
+    triple = tecomp.to_torch(lambda x: x * 3)
+    (x,) = leaves((64,))
+    torch.full((64,), 7.0, dtype=torch.float64).numpy().copy()  # leaves stray values in freed memory
+    triple(x).sgn().sum().backward()
+    assert x.grad.tolist() == [0] * 64
+    assert triple(torch._efficientzerotensor(64, dtype=torch.float64)).tolist() == [0] * 64
+
+
+def test_every_thread_follows_the_callers_denormal_mode():
+    A = te.placeholder((te.var("n"),), "float32")
+    halve, tiny = tecomp.build([A, A * 0.5]), np.full(1 << 21, 2.0**-130, "float32")
+    before = tecomp.get_num_threads()
+    tecomp.set_num_threads(4)
+    try:
+        for flush in (False, True, False):  # the workers start before the mode changes
+            if not torch.set_flush_denormal(flush):
+                pytest.skip("this CPU has no such mode")
+            for _ in range(5):
+                assert np.count_nonzero(halve(tiny).view("uint32")) == (0 if flush else tiny.size)
+    finally:
+        torch.set_flush_denormal(False)
+        tecomp.set_num_threads(before)
