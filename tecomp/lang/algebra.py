@@ -13,6 +13,7 @@ from tecomp.ir import dtypes
 from tecomp.ir.expr import Var
 from tecomp.lang import expr, reductions, tensor
 from tecomp.lang.expr import Symbolic, as_expr, describe, dispatch, value_of
+from tecomp.lang.promotion import promote, rank
 
 # By the name of SymPy's class: the operation, which is applied pairwise to more than two operands.
 _OPERATIONS = {
@@ -53,8 +54,24 @@ def from_sympy(expr: Any, values: Mapping[Any, Any] | None = None) -> Any:
         raise DefinitionError(f"from_sympy takes one SymPy formula, but got {describe(expr)}")
     if not isinstance(values, Mapping | None) or not all(isinstance(key, sympy().Basic) for key in values or ()):
         raise DefinitionError(f"from_sympy takes a dict from SymPy symbols to values, but got {describe(values)}")
-    result = _Translation(values or {})(sympy().sympify(expr))
-    return result if isinstance(result, Symbolic) else as_expr(result)
+    formula = sympy().sympify(expr)
+    result = _Translation(values or {})(formula)
+    given = [*(values or {}).values(), *map(meaning, formula.atoms(sympy().IndexedBase))]
+    return _as_precise_as(result if isinstance(result, Symbolic) else as_expr(result), given)
+
+
+def _as_precise_as(result: Any, given: Iterable[Any]) -> Any:
+    """A formula whose value comes from constants alone, as a `Piecewise` may, still has the precision of the data."""
+    if not isinstance(result, expr.Expr) or not result.weak or rank(result.dtype) < rank("float64"):
+        return result
+    data = [
+        dtypes.canonical(x.dtype) for x in given if hasattr(x, "dtype") and not (isinstance(x, expr.Expr) and x.weak)
+    ]
+    inexact = [dtype for dtype in data if rank(dtype) >= rank("float64")]
+    if not data:
+        return result
+    precision = dtypes.component(functools.reduce(promote, inexact)) if inexact else "float64"
+    return result.astype(promote(precision, "complex64") if dtypes.is_complex(result.dtype) else precision)
 
 
 def _fold(op: str, operands: Iterable[Any]) -> Any:

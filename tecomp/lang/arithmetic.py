@@ -50,7 +50,11 @@ def _loop_dtype(op: str, values: tuple[Value, ...]) -> str:
         if op in _BOOLS_AS_INT8:
             return "int8"
     elif rank(dtype) <= 1 and "f" in kinds:
-        return "float64" if op == "div" or _all_weak(*values) else promote(dtype, "float16")
+        if op == "div" or _all_weak(*values):
+            return "float64"
+        # Each operand finds a float by itself: int8 and uint8 meet in float16, not by way of int16.
+        own = [dtype if value.weak else value.dtype for value in values]
+        return functools.reduce(promote, own, "float16")
     hint = "; use ^ or ~, or cast with astype" if dtype == "bool" else ""
     raise DefinitionError(f"{_SPELLINGS.get(op, op)} does not take {dtype} values{hint}")
 
@@ -93,7 +97,10 @@ def _classify(op: str, x: Value) -> Value:
 
 
 def _imag(x: Value) -> Value:
-    return primitive("imag", x) if dtypes.is_complex(x.dtype) else Value(ir.Const(0, x.dtype), x.weak)
+    if dtypes.is_complex(x.dtype):
+        return primitive("imag", x)
+    zero = ir.Const(0, x.dtype)
+    return Value(make.select(truth(x), zero, zero), x.weak)  # the reads of `x` must still be in bounds
 
 
 def _compared_dtype(x: Value) -> str:

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from tecomp.errors import DefinitionError, ShapeError, public
+from tecomp.ir import dtypes
+from tecomp.ir.expr import Const
 from tecomp.lang import te
+from tecomp.lang.expr import as_expr
 from tecomp.lang.tensor import Tensor
 from tecomp.ops.operands import (
     as_axes,
@@ -171,6 +174,8 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
     widths = [shape_argument(pair, "pad: a width") for pair in _pairs(pad_width, x.ndim, "pad_width")]
     needs.that(mode == "constant" or constant_values is None, f"mode {mode!r} takes no constant_values")
     values = _pairs(0 if constant_values is None else constant_values, x.ndim, "constant_values")
+    for value in itertools.chain(*values):
+        _require_fit(value, x.dtype, needs)
     padded = [axis for axis, pair in enumerate(widths) if not all(same(width, 0) for width in pair)]
     for axis in padded:
         before, after = widths[axis]
@@ -197,6 +202,23 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
 
     shape = [simplified(size + before + after) for size, (before, after) in zip(x.shape, widths, strict=True)]
     return stage("pad", shape, formula, needs)
+
+
+def _require_fit(value: Any, dtype: str, needs: Needs) -> None:
+    """As in NumPy, only an integer may wrap, and only into an unsigned dtype."""
+    if not is_scalar(value) or not dtypes.is_integer(dtype):
+        return
+    number, (low, high), message = as_expr(value), dtypes.integer_range(dtype), f"{value} does not fit {dtype}"
+    exact = dtypes.kind(number.dtype) in "biu"
+    if exact and dtypes.kind(dtype) == "u":
+        return
+    if isinstance(number.node, Const):
+        real = (value if isinstance(value, int) else number.node.value).real
+        if not low - 1 < real < high + 1:
+            raise DefinitionError(f"pad: the constant {message}")
+    elif number.node.pure:
+        whole = number if exact else te.trunc(number.real.astype("float64"))
+        needs.that((whole >= low) & (whole <= high if exact else whole < high + 1.0), f"the constant {message}")
 
 
 def _border_value(value: Any, dtype: str) -> Any:

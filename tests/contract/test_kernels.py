@@ -122,3 +122,12 @@ def test_a_gather_is_checked_though_its_source_has_no_use_for_the_index(length, 
     assert kernel(x, np.int32([0, 0])).tolist() == [value, value]
     with pytest.raises(tecomp.BoundsError):
         kernel(x, np.int32([0, 7]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+@pytest.mark.parametrize("function", [te.imag, te.isnan, lambda x: x**0, lambda x: x * 0])
+def test_a_gather_is_checked_although_its_value_does_not_matter(function, dtype):
+    A, ids = te.placeholder((4,), dtype), te.placeholder((1,), "int64")
+    kernel = tecomp.build([A, ids, te.compute((1,), lambda i: function(A[ids[i]]))])
+    with pytest.raises(tecomp.BoundsError):
+        kernel(np.ones(4, dtype), np.array([4]))

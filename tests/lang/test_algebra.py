@@ -107,3 +107,15 @@ def test_index_formulas_keep_their_values():
 def test_what_has_no_translation_is_refused(convert, message):
     with pytest.raises(DefinitionError, match=message):
         convert()
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [sympy.Piecewise((sympy.Rational(1, 10), x > 0), (sympy.pi, True)), sympy.diff(x / 3, x), sympy.Heaviside(x) / 3],
+    ids=str,
+)
+@pytest.mark.parametrize(("dtype", "result"), [("float64", "float64"), ("float32", "float32"), ("int8", "float64")])
+def test_a_formula_of_constants_has_the_precision_of_the_data(formula, dtype, result):
+    A = te.placeholder((2,), dtype)
+    got = evaluate(te.compute((2,), lambda i: te.from_sympy(formula, {x: A[i]})), {A: np.array([1, -1], dtype)})
+    np.testing.assert_array_equal(got, np.array([formula.subs(x, at) for at in (1, -1)], result), strict=True)

@@ -112,3 +112,8 @@ def test_round_to_decimals(decimals, dtype):
 @for_all(arrays(), st.sampled_from(ALL))
 def test_astype(x, dtype):
     agrees(lambda xp, a: xp.astype(a, dtype), np.asarray(abs(x)).astype(x.dtype), modes=["variable"])
+
+
+@pytest.mark.parametrize("pair", [("int8", "uint8"), ("uint16", "int8"), ("int16", "uint16"), ("bool", "int8")])
+def test_each_integer_operand_of_arctan2_finds_its_own_float(pair):
+    agrees(lambda xp, a, b: xp.arctan2(a, b), *[filled((3,), dtype) for dtype in pair])

@@ -175,3 +175,21 @@ def test_asarray_takes_arrays_lists_and_symbols():
 def test_a_bad_argument_is_explained(call, error, words):
     with pytest.raises(error, match=words):
         call(te.placeholder((2, 3), name="A"))
+
+
+@pytest.mark.parametrize("value", [300, -129, 128.0, np.int64(300), np.nan, np.inf, 2**70, (0, 300)])
+def test_pad_refuses_a_constant_that_does_not_fit(value):
+    with pytest.raises(tecomp.DefinitionError, match="does not fit int8"):
+        ops.pad(te.placeholder((2,), "int8"), 1, constant_values=value)
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("int8", -128), ("int8", 127.5), ("uint8", -1), ("float16", 300)])
+def test_pad_converts_any_other_constant_as_numpy_does(dtype, value):
+    agrees(lambda xp, x, value: xp.pad(x, 1, constant_values=value), np.ones(2, dtype), value)
+
+
+@pytest.mark.parametrize("value", [128, -129.0])
+def test_pad_checks_a_constant_that_comes_with_the_call(value):
+    A, border = te.placeholder((2,), "int8"), te.var("border", type(value))
+    with pytest.raises(tecomp.ShapeError, match="does not fit int8"):
+        tecomp.build([A, border, ops.pad(A, 1, constant_values=border)])(np.ones(2, "int8"), value)
