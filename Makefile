@@ -3,13 +3,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-lowest lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 $(ARGS)
+
+# The tests nearest to each dependency, with the lowest version that pyproject.toml allows.
+test-lowest:
+	$(PYTHON) -m venv $(VENV)/lowest
+	$(VENV)/lowest/bin/python -m pip install --quiet --disable-pip-version-check pytest hypothesis ml_dtypes \
+		$$(sed -n 's/^dependencies = //p' pyproject.toml | tr -d '[],"' | sed 's/>=/==/g')
+	$(VENV)/lowest/bin/python -m pytest $(ARGS) tests/ops/test_dlpack.py tests/ops/test_methods.py \
+		tests/runtime/test_ndarray.py tests/lang/test_algebra.py tests/driver/test_calls.py
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -8,8 +8,11 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from traceback import walk_tb
 from types import TracebackType
 from typing import NamedTuple, ParamSpec, TypeVar
+
+from tecomp import system
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -149,6 +152,25 @@ def _user_frames(traceback: TracebackType | None) -> TracebackType | None:
     return kept
 
 
+# These raise nothing on purpose but a `TecompError`, and call no code of the user's.
+_COMPILER = tuple(
+    _PACKAGE + part
+    for part in "ir arith autodiff contract auto lowering transforms codegen compiler runtime/llvm.py".split()
+)
+_OUR_FAULT = "This is a bug in tecomp, not in your code. Please report it, with this traceback."
+
+
+def _own_up(error: Exception) -> None:
+    """Add a note to an error that only a fault of ours can have raised."""
+    files = [frame.f_code.co_filename for frame, _ in walk_tb(error.__traceback__)]
+    ours = [file for file in files if file.startswith(_PACKAGE)]
+    if not ours or isinstance(error, MemoryError | Warning):
+        return
+    internal = ours[-1].startswith(_COMPILER) or (isinstance(error, AssertionError) and files[-1] == ours[-1])
+    if internal and _OUR_FAULT not in getattr(error, "__notes__", ()):
+        error.add_note(_OUR_FAULT)
+
+
 class _DeepStack:
     """Raises Python's recursion limit, and makes its collections rarer, while any thread is inside the compiler.
 
@@ -161,7 +183,7 @@ class _DeepStack:
 
     def __init__(self) -> None:
         self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+        system.around_fork(in_child=self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
@@ -198,5 +220,8 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
         except TecompError as error:
             error.__traceback__ = _user_frames(error.__traceback__)
             raise  # a bare `raise` adds no frame of its own
+        except Exception as error:
+            _own_up(error)
+            raise
 
     return entry

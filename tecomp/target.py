@@ -6,12 +6,13 @@ LLVM ends the process on a CPU name that it does not know, so every name is chec
 from __future__ import annotations
 
 import functools
+import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from tecomp import system
 from tecomp.errors import LibraryError
 from tecomp.lazy import lazy
 
@@ -141,7 +142,7 @@ _CPUS = {
 }
 _BASELINE = {"x86_64": "x86-64", "aarch64": "generic"}
 _ARCHES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
-_LINUX = ("linux", "linux-gnu", "unknown-linux-gnu", "pc-linux-gnu", "none-linux-gnu")
+_LINUX = re.compile(r"(\w+-)?linux(-gnu)?")  # any vendor: "pc", "unknown", "conda", "redhat"
 
 
 def _named(text: str, triple: str, name: str) -> Target:
@@ -156,23 +157,10 @@ def _named(text: str, triple: str, name: str) -> Target:
     return Target(text, triple, arch, cpu, features, row.l1_kib * KIB, row.l2_kib * KIB)
 
 
-def _cache_sizes() -> dict[int, int]:
-    """Bytes of data cache by level, where the system tells."""
-    sizes = {}
-    try:
-        for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
-            kind, level, size = [(folder / name).read_text().strip() for name in ("type", "level", "size")]
-            if kind != "Instruction":
-                sizes[int(level)] = int(size.removesuffix("K")) * KIB
-    except (OSError, ValueError):
-        return {}
-    return sizes
-
-
 def _triple(text: str) -> str | None:
     """One spelling for each Linux triple that we have code for."""
-    arch, _, system = text.partition("-")
-    return f"{_ARCHES[arch]}-unknown-linux-gnu" if arch in _ARCHES and system in _LINUX else None
+    arch, _, rest = text.partition("-")
+    return f"{_ARCHES[arch]}-unknown-linux-gnu" if arch in _ARCHES and _LINUX.fullmatch(rest) else None
 
 
 @functools.cache
@@ -184,7 +172,7 @@ def host_target() -> Target:
     target = _named("llvm", _triple(process) or process, "generic")
     if target.arch == "x86_64":
         target = replace(target, cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten())
-    caches = _cache_sizes()
+    caches = system.data_cache_bytes()
     return replace(target, l1_bytes=caches.get(1) or target.l1_bytes, l2_bytes=caches.get(2) or target.l2_bytes)
 
 

@@ -20,7 +20,7 @@ from tecomp.ir.expr import Var
 from tecomp.ir.graph import Callback, Tensor
 from tecomp.ir.program import Program
 from tecomp.lazy import lazy
-from tecomp.runtime import pool
+from tecomp.runtime import interrupts, pool
 from tecomp.runtime.array_rules import ArrayRule, array_rules
 from tecomp.runtime.arrays import Array
 from tecomp.runtime.cache import cached
@@ -87,7 +87,7 @@ class Executable:
     def run(self, form: Form, arrays: Mapping[Tensor, Array], values: Mapping[Var, Any]) -> None:
         """For what only Python can accept: callbacks, bounds that took a search, interleaved arrays."""
         words, callbacks = self._slots.pack(arrays, values), Callbacks(self.program.callbacks)
-        words[frame.CALLBACK] = callbacks.address
+        words[frame.CALLBACK], words[frame.INTERRUPT] = callbacks.address, interrupts.watch()
         status = _PROCEDURE(self._libraries[form][RUN])(words)
         if callbacks.errors:
             raise callbacks.errors.pop()
@@ -112,6 +112,8 @@ def _raise_failure(
     """The error of a program that returned `status`, with its frame at `address`."""
     if status == frame.NOT_COMPILED:
         raise compilation_failure()
+    if status in (frame.INTERRUPTED, frame.CALLBACK_FAILED):  # a callback's own error was raised before this
+        raise KeyboardInterrupt
     values = slots.values(address)
     if status == frame.OUT_OF_MEMORY:
         raise MemoryError(f"{contract.name} cannot allocate its scratch memory{assignments(values, values)}")

@@ -16,6 +16,10 @@ entry:
   %callback.to = getelementptr i64, ptr %callee, i64 {frame.CALLBACK}
   %callback = load i64, ptr %callback.from
   store i64 %callback, ptr %callback.to
+  %interrupt.from = getelementptr i64, ptr %caller, i64 {frame.INTERRUPT}
+  %interrupt.to = getelementptr i64, ptr %callee, i64 {frame.INTERRUPT}
+  %interrupt = load i64, ptr %interrupt.from
+  store i64 %interrupt, ptr %interrupt.to
   %site.from = getelementptr i64, ptr %callee, i64 {frame.SITE}
   store i64 0, ptr %site.from
   br label %search

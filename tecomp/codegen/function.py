@@ -42,6 +42,7 @@ class Function(Builder):
         self.stores: Counter[Buffer] = Counter()  # changes whenever a buffer may have
         self.stack_bytes = 0
         self.heap_slots = 0  # of `%heap`, which holds what to free on the way out
+        self._interrupt: Value | None = None
 
     def bind(self, thing: Var | Buffer, value: Value, depth: int | None = None) -> None:
         self._bound[thing] = value, len(self.scopes) - 1 if depth is None else depth
@@ -97,6 +98,16 @@ class Function(Builder):
             self.start_block(self.fresh("b"))
 
         self.branch(condition, leave, lambda: None, rare=True)
+
+    def poll(self) -> None:
+        """Give up if the call was interrupted."""
+        if self._interrupt is None:
+            slot = self.at_entry(f"getelementptr i64, {self.lookup(FRAME)[0]}, i64 {frame.INTERRUPT}", POINTER)
+            given = self.at_entry(f"load ptr, {slot}", POINTER)
+            absent = self.at_entry(f"icmp eq {given}, null", "bool")
+            self._interrupt = self.at_entry(f"select {absent}, {slot}, {given}", POINTER)  # then the slot holds 0
+        flag = self.emit(f"load volatile i64, {self._interrupt}", "int64")
+        self.leave_if(self.binary("icmp ne", flag, constant(0)), lambda: constant(frame.INTERRUPTED))
 
     def fail_if(self, condition: Value, site: int, detail: Callable[[], Value]) -> None:
         def report() -> Value:

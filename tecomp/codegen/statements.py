@@ -9,6 +9,7 @@ from tecomp.codegen.builder import POINTER, Value, constant
 from tecomp.codegen.dispatch import write_dispatch
 from tecomp.codegen.expressions import Evaluator
 from tecomp.codegen.function import FRAME, Function
+from tecomp.codegen.polling import Polling
 from tecomp.ir import dtypes, frame, make
 from tecomp.ir.expr import ZERO, Call, Var
 from tecomp.ir.loops import (
@@ -46,6 +47,7 @@ class Writer:
     def __init__(self, function: Function) -> None:
         self.f, self.evaluator = function, Evaluator(function)
         self._heap: dict[Buffer, int] = {}  # the slot of each buffer that is not freed yet
+        self._polling = Polling()
 
     def block(self, block: Block) -> None:
         at = 0
@@ -102,6 +104,8 @@ class Writer:
             f.innermost = loop.var if innermost else None
             self.block(body)
             f.innermost = None
+            if self._polling.polls(loop):
+                f.poll()
 
         f.stores.update(written(body))
         f.loop(start, stop, step, _likely_steps(loop, innermost))
@@ -156,11 +160,12 @@ class Writer:
 
     def _invoke(self, stmt: Invoke) -> None:
         f = self.f
-        words = []
+        words = [constant(1), self.evaluator.value(stmt.number)]
         for buffer in stmt.buffers:
             words += [f.lookup(buffer)[0], *map(self.evaluator.value, (*buffer.shape, *buffer.strides))]
         callback = f.emit(f"load ptr, {f.slot(f.lookup(FRAME)[0], frame.CALLBACK)}", POINTER)
-        number = self.evaluator.value(stmt.number)
-        status = f.emit(f"call i64 {callback.text}({number}, {f.words(words)})", dtypes.INDEX)
+        array = f.words(words)
+        f.line(f"call void {callback.text}({array})")
+        status = f.emit(f"load i64, {array}", dtypes.INDEX)
         f.leave_if(f.binary("icmp ne", status, constant(0)), lambda: constant(frame.CALLBACK_FAILED))
         f.stores[stmt.buffers[-1]] += 1

@@ -20,15 +20,17 @@ is any. `nanoseconds` estimates the whole work on one thread.
 # A failed check leaves its site and its detail here. The first thread to fail claims SITE, which starts as 0.
 SITE = 0
 DETAIL = 1
-# `int64 callback(int64 number, int64 *arrays)`, nonzero if it failed. `number` is a position in
-# `Program.callbacks`; `arrays` holds, for each buffer, its address, its sizes and its strides in elements.
+# `void callback(int64 *words)`. The first word is 1, and becomes 0 if it succeeds. The second is a position in
+# `Program.callbacks`. Then come, for each buffer, its address, its sizes and its strides in elements.
 CALLBACK = 2
-HEADER = 3
+INTERRUPT = 3  # null, or the address of a word that long loops test: they give up once it is not 0
+HEADER = 4
 
 OUT_OF_MEMORY = -1
 CALLBACK_FAILED = -2
 OTHER_VARIANT = -3  # a variant's answer to a call that is not for it; it has done nothing
 NOT_COMPILED = -4  # no variant took the call, and none could be added
+INTERRUPTED = -5
 
 # A program reaches its function number k through the table `tecomp_function<k>`, of two words: its first variant,
 # and `void missing(void *table, int64 *frame)`, which is asked once to add a variant when none takes a call. A variant

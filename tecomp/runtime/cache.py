@@ -18,6 +18,7 @@ from pathlib import Path
 import llvmlite
 import numpy as np
 
+from tecomp import system
 from tecomp.errors import public
 from tecomp.runtime.files import replacing
 from tecomp.runtime.recent import Recent
@@ -95,10 +96,7 @@ def _disk_enabled() -> bool:
 def _folder() -> Path:
     if chosen := os.environ.get("TECOMP_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
-    base = os.environ.get("XDG_CACHE_HOME", "")
-    if not os.path.isabs(base):
-        base = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
-    return Path(base, "tecomp")
+    return system.user_cache_folder() / "tecomp"
 
 
 def _name(key: Iterable[str]) -> bytes:
@@ -112,12 +110,9 @@ def _path(name: bytes) -> Path | None:
     folder = _folder()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = folder.stat()
+        return folder / f"{name.hex()}.tecomp" if system.is_private(folder) else None
     except OSError:
         return None
-    # Where the umask is 002, a user's own folders are writable by a group that holds that user alone.
-    shared = status.st_mode & 0o002 or (status.st_mode & 0o020 and status.st_gid != os.getegid())
-    return folder / f"{name.hex()}.tecomp" if status.st_uid == os.geteuid() and not shared else None
 
 
 def _seal(name: bytes, content: bytes) -> bytes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,27 +15,36 @@ from tecomp.ir import dtypes
 from tecomp.ir.graph import Callback, Tensor
 from tecomp.runtime.arrays import Array, as_array
 
-_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
+_PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64))
 
 
 class Callbacks:
     """Serves one call. An exception cannot cross compiled code, so it waits in `errors` until that has returned."""
 
     def __init__(self, stages: Sequence[Callback]) -> None:
-        errors: list[BaseException] = []
-
-        def serve(number: int, words: Any) -> int:
-            try:
-                _run(stages[number], (words[position] for position in itertools.count()))
-            except BaseException as error:
-                errors.append(error)
-            return len(errors)
-
-        self.errors, self._function = errors, _PROTOTYPE(serve)
+        self.errors: list[BaseException] = []
+        server = _serve(stages, self.errors)
+        next(server)
+        self._function = _PROTOTYPE(server.send)
 
     @property
     def address(self) -> int:
         return ctypes.c_int64.from_buffer(self._function).value
+
+
+def _serve(stages: Sequence[Callback], errors: list[BaseException]) -> Generator[None, Any, None]:
+    """A generator resumes inside its `try`. In a function, a pending Ctrl-C would strike before that begins."""
+    try:
+        while True:
+            words = yield
+            _run(stages[words[1]], map(words.__getitem__, itertools.count(2)))
+            words[0] = 0
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        errors.append(error)
+    while True:
+        yield
 
 
 def _run(stage: Callback, words: Iterator[int]) -> None:

@@ -16,6 +16,7 @@ declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
 declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
 declare i32 @PyArray_SetBaseObject(ptr, ptr)
+declare ptr @tecomp_watch()
 declare i64 @llvm.abs.i64(i64, i1)
 declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.smax.i64(i64, i64)
@@ -537,6 +538,8 @@ read:
 bind:
   %own.address = call ptr @at(ptr %frame, i64 $frame.itself)
   store ptr %frame, ptr %own.address
+  %interrupt = call ptr @at(ptr %frame, i64 $frame.interrupt)
+  store ptr null, ptr %interrupt
   store i64 0, ptr %frame
   %binder = call ptr @follow(ptr %form, i64 $form.binder)
   %refusal = call i64 %binder(ptr %frame)
@@ -573,6 +576,8 @@ brief:
   %brief.status = call i64 %run(ptr %frame)
   br label %ran
 long:
+  %flag = call ptr @tecomp_watch()
+  store ptr %flag, ptr %interrupt
   %thread = call ptr @PyEval_SaveThread()
   %long.status = call i64 %run(ptr %frame)
   call void @PyEval_RestoreThread(ptr %thread)

@@ -1,7 +1,7 @@
 """The tables that lead the native entry (entry.ll), and the Python functions made of it.
 
-A table is an array of 8-byte words. Tables are only ever added, and are linked in with the GIL held, so a call in
-another thread sees each of them whole or not at all.
+A table is an array of 8-byte words. Tables are only ever added, and each is linked in once it is complete, so a
+call in another thread sees each of them whole or not at all.
 """
 
 from __future__ import annotations
@@ -11,22 +11,22 @@ import functools
 import importlib
 import re
 import sys
-import sysconfig
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
-from tecomp.ir import dtypes
+from tecomp.ir import dtypes, frame
 from tecomp.ir.expr import Var
 from tecomp.ir.graph import Tensor
-from tecomp.runtime import arrays, frames
+from tecomp.runtime import arrays, frames, interrupts
 from tecomp.runtime.array_rules import ArrayRule, Role
 from tecomp.runtime.frames import CallFrame
 from tecomp.runtime.llvm import COMPILING
 from tecomp.runtime.ndarray import NDArray
-from tecomp.runtime.shared import immortal, permanent_library
+from tecomp.runtime.shared import immortal, permanent_library, python_imports
 
 MAX_FRAME_WORDS = 16_384  # the frame is on the stack of the calling thread, which may be small
 
@@ -43,16 +43,20 @@ _RECORDS = {
     "objects": list(_OBJECTS),
 }
 
+_HEAD = object.__basicsize__ // 8  # what every object begins with, which is longer in free-threaded Python
 # Offsets are in words. `_structures_match` holds them against real objects.
 _CONSTANTS = {
     **{f"{record}.{field}": word for record, fields in _RECORDS.items() for word, field in enumerate(fields)},
     **{f"{record}.words": len(fields) for record, fields in _RECORDS.items()},
-    "python.type": 1, "python.length": 2, "python.first_slot": 2, "python.items": tuple.__basicsize__ // 8,
-    "ndarray.data": 2, "ndarray.rank": 3, "ndarray.shape": 4, "ndarray.strides": 5, "ndarray.dtype": 7,
-    "ndarray.flags": 8, "flags.contiguous": 0x1, "flags.aligned": 0x100, "flags.behaved": 0x500,
-    "dtype.type": 2, "dtype.order_byte": 26, "dtype.swapped": ord(np.dtype("int32").newbyteorder().byteorder),
+    "python.type": _HEAD - 1, "python.length": _HEAD, "python.first_slot": _HEAD,
+    "python.items": tuple.__basicsize__ // 8,
+    "ndarray.data": _HEAD, "ndarray.rank": _HEAD + 1, "ndarray.shape": _HEAD + 2, "ndarray.strides": _HEAD + 3,
+    "ndarray.dtype": _HEAD + 5, "ndarray.flags": _HEAD + 6,
+    "flags.contiguous": 0x1, "flags.aligned": 0x100, "flags.behaved": 0x500,
+    "dtype.type": _HEAD, "dtype.order_byte": 8 * _HEAD + 10,
+    "dtype.swapped": ord(np.dtype("int32").newbyteorder().byteorder),
     "layout.dense": frames.DENSE, "layout.general": frames.GENERAL,
-    "frame.itself": frames.ITSELF, "frame.long": frames.LONG,
+    "frame.itself": frames.ITSELF, "frame.long": frames.LONG, "frame.interrupt": frame.INTERRUPT,
     "output.large": arrays.LARGE_BYTES, "output.alignment": arrays.ALIGNMENT,
 }  # fmt: skip
 _NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}  # places in NumPy's C interface
@@ -76,7 +80,7 @@ def _word(address: int, word: int, kind: Any = ctypes.c_int64) -> Any:
 
 def _structures_match() -> bool:
     """Whether CPython and NumPy lay their objects out as entry.ll expects. No pointer is followed on trust."""
-    if ctypes.sizeof(ctypes.c_void_p) != 8 or sysconfig.get_config_var("Py_GIL_DISABLED"):
+    if ctypes.sizeof(ctypes.c_void_p) != 8:
         return False
     array = np.empty((3, 5), np.dtype("int32").newbyteorder())[:, ::2]
     wrapper, pair = NDArray((1,), "int32"), (None, array)
@@ -109,8 +113,7 @@ def _method() -> _MethodDef | None:
     capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
     table = _python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, None)
     imports = {name: _word(table, place) for name, place in _NUMPY_FUNCTIONS.items()}
-    for name in set(re.findall(r"@(Py\w+)", source)) - set(imports):
-        imports[name] = _word(ctypes.addressof(ctypes.pythonapi[name]), 0)
+    imports |= {**python_imports(source), "tecomp_watch": interrupts.watch_address()}
     library = permanent_library(source, ["tecomp_entry", "tecomp_objects"], imports)
     (ctypes.c_int64 * len(_OBJECTS)).from_address(library["tecomp_objects"])[:] = list(map(id, _OBJECTS.values()))
     return immortal(_MethodDef(b"kernel", library["tecomp_entry"], _FASTCALL_WITH_KEYWORDS, None))
@@ -171,6 +174,8 @@ class Entry:
             allocates=allocates, binder=procedures[0], run=procedures[1], names=self._objects(map(sys.intern, named)),
             parameters=self._table(parameters), parameter_count=len(parameters),
         )  # fmt: skip
+        with threading.Lock():  # a fence, for Python with no GIL
+            pass
         self._set(forms=form)
 
     def _describe_tensors(self, rules: Mapping[Tensor, ArrayRule]) -> None:

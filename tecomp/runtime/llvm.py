@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import functools
 import itertools
-import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -13,6 +12,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from tecomp import system
 from tecomp.target import Target, host_target
 
 # Held while anything is compiled or a kernel's tables change, so that a fork never copies such work half done.
@@ -22,6 +22,8 @@ COMPILING = threading.RLock()
 LIBRARIES_PER_JIT = 64
 
 CODE_GENERATOR_LEVEL = 1  # trades the time to compile for the quality of the machine code
+
+EXIT_SECONDS = 10  # how long the end of the process waits for another thread to leave LLVM
 
 _serials = itertools.count()
 
@@ -36,8 +38,18 @@ def _resume() -> None:
     COMPILING.release()
 
 
-os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_resume)
-atexit.register(_pause)  # a daemon thread must not be inside LLVM when its static objects are destroyed
+class _LastOut:
+    """Keeps daemon threads out of LLVM while its static objects are destroyed.
+
+    `atexit` drops it after every handler has run, so one that waits for a compiling thread is not locked out.
+    """
+
+    def __del__(self) -> None:
+        llvm.ffi.lib._lock._lock.acquire(timeout=EXIT_SECONDS)
+
+
+system.around_fork(before=_pause, in_parent=_resume, in_child=_resume)
+atexit.register(id, _LastOut())
 
 
 @functools.cache

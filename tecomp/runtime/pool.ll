@@ -340,17 +340,14 @@ finish:
   ret i64 %status
 }
 
-; Waits for the job in hand and ends the workers. Until `tecomp_pool_resume`, every job runs on its caller alone.
-define hidden void @tecomp_pool_stop() nounwind {
+; Gives 0 if a job is in hand. Else it ends the workers, and until `tecomp_pool_resume` every job runs on its caller alone.
+define hidden i64 @tecomp_pool_try_stop() nounwind {
 start:
-  br label %acquire
-acquire:
   %taken = atomicrmw xchg ptr @busy, i64 1 acquire
   %free = icmp eq i64 %taken, 0
-  br i1 %free, label %dismiss, label %yield
-yield:
-  call i32 @sched_yield()
-  br label %acquire
+  br i1 %free, label %dismiss, label %occupied
+occupied:
+  ret i64 0
 dismiss:
   store atomic i64 1, ptr @quit monotonic, align 8
   atomicrmw add ptr @epoch, i64 1 seq_cst
@@ -370,10 +367,18 @@ join:
 finish:
   store i64 0, ptr @workers
   store atomic i64 0, ptr @quit monotonic, align 8
-  ret void
+  ret i64 1
 }
 
 define hidden void @tecomp_pool_resume() nounwind {
   store atomic i64 0, ptr @busy release, align 8
+  ret void
+}
+
+; For the child of a fork, which has none of the workers, nor the caller of a job in hand.
+define hidden void @tecomp_pool_forget() nounwind {
+  store i64 0, ptr @workers
+  store i64 0, ptr @quit
+  store i64 0, ptr @busy
   ret void
 }

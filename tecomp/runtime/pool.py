@@ -1,18 +1,18 @@
-"""The thread pool (pool.ll) in this process: how many threads it has, and its life across `fork` and exit.
+"""The thread pool (pool.ll) in this process: how many threads it has, and its life across `fork`.
 
 The allocator of scratch memory (scratch.ll) is loaded with it.
 """
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import math
 import numbers
 import os
+import time
 import warnings
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
+from tecomp import system
 from tecomp.errors import ArgumentError, public
 from tecomp.runtime.llvm import COMPILING, Library
 from tecomp.runtime.shared import permanent_library
@@ -21,7 +21,8 @@ SOURCE = "".join([Path(__file__).with_name(name).read_text() for name in ("pool.
 MAX_THREADS = 256  # the length of pool.ll's tables
 
 _SERVICES = ("tecomp_parallel", "tecomp_block_size", "tecomp_allocate", "tecomp_release")
-_CONTROLS = ("tecomp_threads", "tecomp_pool_stop", "tecomp_pool_resume")
+_CONTROLS = ("tecomp_threads", "tecomp_pool_try_stop", "tecomp_pool_resume", "tecomp_pool_forget")
+_PATIENCE = 0.001  # seconds between attempts to stop a busy pool
 
 
 class _Pool:
@@ -30,21 +31,27 @@ class _Pool:
     def __init__(self) -> None:
         self._library: Library | None = None
         self._threads: int | None = None
-        os.register_at_fork(before=self._stop, after_in_parent=self._resume, after_in_child=self._resume)
+        self._stopped_for_fork = False
+        system.around_fork(before=self._before_fork, in_parent=self._in_parent, in_child=self._in_child)
 
     @property
     def threads(self) -> int:
         if self._threads is None:
-            self._threads = min(_from_environment() or usable_cores(), MAX_THREADS)
+            self._threads = min(_from_environment() or system.usable_cores(), MAX_THREADS)
         return self._threads
 
     def resize(self, threads: int) -> None:
-        self._stop()
-        try:
-            self._threads = threads
-            self._publish()
-        finally:
-            self._resume()
+        """Waits for the job in hand, with no lock held, and open to Ctrl-C."""
+        while True:
+            with COMPILING:
+                if self._try_stop():
+                    try:
+                        self._threads = threads
+                        self._publish()
+                    finally:
+                        self._control("tecomp_pool_resume")
+                    return
+            time.sleep(_PATIENCE)
 
     def services(self) -> dict[str, int]:
         with COMPILING:
@@ -58,14 +65,22 @@ class _Pool:
         if self._library is not None:
             ctypes.c_int64.from_address(self._library["tecomp_threads"]).value = self.threads
 
-    def _stop(self) -> None:
-        """A child of `fork` gets no threads, so it must not inherit a pool that believes it has some."""
+    def _before_fork(self) -> None:
+        """Idle workers end, or Python would warn of a fork among threads. A job in hand is not waited for."""
         COMPILING.acquire()
-        self._control("tecomp_pool_stop")
+        self._stopped_for_fork = self._try_stop()
 
-    def _resume(self) -> None:
-        self._control("tecomp_pool_resume")
+    def _in_parent(self) -> None:
+        if self._stopped_for_fork:
+            self._control("tecomp_pool_resume")
         COMPILING.release()
+
+    def _in_child(self) -> None:
+        self._control("tecomp_pool_forget")
+        COMPILING.release()
+
+    def _try_stop(self) -> bool:
+        return self._library is None or bool(ctypes.CFUNCTYPE(ctypes.c_int64)(self._library["tecomp_pool_try_stop"])())
 
     def _control(self, name: str) -> None:
         if self._library is not None:
@@ -117,33 +132,4 @@ def _from_environment() -> int | None:
             return int(text)
         if text:
             warnings.warn(f"{name}={text} is ignored: it is not a positive integer", RuntimeWarning, stacklevel=1)
-    return None
-
-
-def usable_cores(root: Path = Path("/")) -> int:
-    """The cores in this process's affinity mask, or fewer if a control group rations its CPU time."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([cores, *[quota for folder in _control_groups(root) if (quota := _quota(folder))]])
-
-
-def _control_groups(root: Path) -> list[Path]:
-    """The folders of this process's groups and of all those above them, for both versions of cgroups."""
-    mount = root / "sys/fs/cgroup"
-    folders = []
-    with contextlib.suppress(OSError, ValueError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
-                group = PurePosixPath(path.lstrip("/"))
-                folders += [mount / controllers / each for each in (group, *group.parents)]
-    return folders
-
-
-def _quota(folder: Path) -> int | None:
-    """A group's share of CPU time, in cores, rounded up."""
-    for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):  # no limit is "max" in version 2, and -1 in version 1
-            quota, period = [int(word) for name in names for word in (folder / name).read_text().split()]
-            if quota > 0 and period > 0:
-                return math.ceil(quota / period)
     return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
@@ -24,3 +25,9 @@ def permanent_library(source: str, exports: Iterable[str], imports: Mapping[str,
     host = host_target()
     code = cached((host.triple, host.cpu, host.features, source), lambda: compile_object(source, host))
     return immortal(Library(code, exports, imports))
+
+
+def python_imports(source: str) -> dict[str, int]:
+    """The addresses of the functions of CPython that some LLVM IR names."""
+    names = set(re.findall(r"@(Py(?!Array_)\w+)", source))
+    return {name: ctypes.c_int64.from_buffer(ctypes.pythonapi[name]).value for name in names}

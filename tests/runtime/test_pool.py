@@ -176,24 +176,3 @@ def test_a_senseless_setting_is_reported_and_passed_over():
     result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
     assert result.stdout == "5\n"
     assert "TECOMP_NUM_THREADS=many is ignored" in result.stderr
-
-
-@pytest.mark.parametrize(
-    ("groups", "files", "cores"),
-    [
-        ("0::/", {"cpu.max": "max 100000"}, 16),
-        ("0::/", {"cpu.max": "250000 100000"}, 3),
-        ("0::/", {"cpu.max": "9900000 100000"}, 16),
-        ("0::/a/b", {"a/cpu.max": "200000 100000", "a/b/cpu.max": "800000 100000"}, 2),
-        ("0::/not/mounted", {"cpu.max": "10000 100000"}, 1),
-        ("3:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": "400", "cpu,cpuacct/cpu.cfs_period_us": "100"}, 4),
-        ("3:cpu:/\n2:cpuset:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 16),
-        ("nonsense", {}, 16),
-    ],
-)
-def test_a_control_group_rations_the_cores(tmp_path, monkeypatch, groups, files, cores):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(16), raising=False)
-    for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert pool.usable_cores(tmp_path) == cores

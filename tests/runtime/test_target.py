@@ -55,3 +55,8 @@ def test_llvm_knows_every_cpu_in_the_table(arch, capfd):
 def test_an_unknown_target_is_refused(text, message):
     with pytest.raises(LibraryError, match=message):
         parse_target(text)
+
+
+@pytest.mark.parametrize("vendor", ["", "pc-", "conda-", "conda_cos6-", "redhat-"])
+def test_the_vendor_in_a_triple_does_not_matter(vendor):
+    assert parse_target(f"llvm -mtriple=x86_64-{vendor}linux-gnu").triple == parse_target(X86).triple

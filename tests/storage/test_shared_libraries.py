@@ -310,7 +310,9 @@ def test_without_a_working_linker_the_error_points_to_tar(linker, message, tmp_p
 
 
 def test_every_extension_that_a_target_may_use_is_looked_for():
-    assert {name for bits in c_source._CPUID.values() for name in bits} == target._X86_FEATURES - {"sse", "sse2"}
+    only_of_hosts = {"fma4", "xop", "tbm", "egpr", "ndd", "avx10.2"}  # no named CPU has these, but "llvm" may
+    looked_for = {name for bits in c_source._CPUID.values() for name in bits}
+    assert looked_for >= (target._X86_FEATURES | only_of_hosts) - {"sse", "sse2"}
 
 
 @needs("qemu-x86_64")

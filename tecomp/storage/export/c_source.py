@@ -36,25 +36,30 @@ _CODES = {
 }
 
 _EAX, _EBX, _ECX, _EDX = range(4)
+_APX = "egpr push2pop2 ppx ndd ccmp nf cf zu".split()
 # By (leaf, subleaf, register) of `cpuid`: the bit of each x86 extension that LLVM may choose by itself.
 _CPUID = {
     (1, 0, _ECX): {
-        "sse3": 0, "ssse3": 9, "fma": 12, "cx16": 13, "sse4.1": 19, "sse4.2": 20, "movbe": 22, "popcnt": 23, "avx": 28,
-        "f16c": 29,
+        "sse3": 0, "pclmul": 1, "ssse3": 9, "fma": 12, "cx16": 13, "sse4.1": 19, "sse4.2": 20, "movbe": 22,
+        "popcnt": 23, "avx": 28, "f16c": 29,
     },
     (7, 0, _EBX): {
         "bmi": 3, "avx2": 5, "bmi2": 8, "avx512f": 16, "avx512dq": 17, "adx": 19, "avx512ifma": 21, "avx512cd": 28,
         "avx512bw": 30, "avx512vl": 31,
     },
     (7, 0, _ECX): {
-        "avx512vbmi": 1, "avx512vbmi2": 6, "gfni": 8, "avx512vnni": 11, "avx512bitalg": 12, "avx512vpopcntdq": 14,
+        "avx512vbmi": 1, "avx512vbmi2": 6, "gfni": 8, "vpclmulqdq": 10, "avx512vnni": 11, "avx512bitalg": 12,
+        "avx512vpopcntdq": 14,
     },
     (7, 0, _EDX): {"avx512fp16": 23},
     (7, 1, _EAX): {"avxvnni": 4, "avx512bf16": 5, "avxifma": 23},
-    (7, 1, _EDX): {"avxneconvert": 5},
-    (0x80000001, 0, _ECX): {"lzcnt": 5, "sse4a": 6, "prfchw": 8},
+    (7, 1, _EDX): {
+        "avxvnniint8": 4, "avxneconvert": 5, "avxvnniint16": 10, "avx10.1": 19, **dict.fromkeys(_APX, 21),
+    },
+    (0x24, 0, _EBX): {"avx10.2": 1},  # the field is a version number
+    (0x80000001, 0, _ECX): {"sahf": 0, "lzcnt": 5, "sse4a": 6, "prfchw": 8, "xop": 11, "fma4": 16, "tbm": 21},
 }  # fmt: skip
-_SAVED_STATE = {"avx": 0x06, "avx512f": 0xE6}
+_SAVED_STATE = {"avx": 0x06, "avx512f": 0xE6, **dict.fromkeys(_APX, 1 << 19)}
 
 
 def identifier(label: str) -> str:
@@ -101,6 +106,7 @@ class Interface:
                 "#define _GNU_SOURCE",
                 self.header(self._name),
                 *[f"#define {name} {value}" for name, value in constants.items()],
+                _text("cores.c"),
                 _text("support.c"),
                 f"const struct feature features[] = {{{''.join(_features(target))}{{0}}}};",
                 *itertools.starmap(_function_table, enumerate(self._procedures.variants)),

@@ -1,11 +1,10 @@
 /* What an exported kernel needs in place of Python: argument checks, the thread count, and the arrays' layouts.
  *
- * c_source.py puts the kernel's header before this text, and the kernel's tables and entry points after it.
+ * c_source.py puts the kernel's header and cores.c before this text, and its tables and entry points after it.
  */
 
 #include <pthread.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #if defined(__x86_64__)
@@ -16,8 +15,9 @@
 
 typedef int64_t compiled(int64_t *frame); /* see ir/frame.py */
 
-extern int64_t tecomp_threads; /* these three are in runtime/pool.ll */
-void tecomp_pool_stop(void);
+extern int64_t tecomp_threads; /* these four are in runtime/pool.ll */
+int64_t tecomp_pool_try_stop(void);
+void tecomp_pool_forget(void);
 void tecomp_pool_resume(void);
 
 enum layout { DENSE, ROWS, GENERAL }; /* each admits all that those before it admit */
@@ -78,27 +78,9 @@ static long environment_count(const char *name) {
     return text ? strtol(text, NULL, 10) : 0;
 }
 
-static void read_numbers(const char *path, long *first, long *second) {
-    FILE *file = fopen(path, "re");
-    if (!file) return;
-    if (fscanf(file, "%ld %ld", first, second) < 1) *first = 0;
-    fclose(file);
-}
-
-static long usable_cores(void) {
-    cpu_set_t allowed;
-    long cores = sched_getaffinity(0, sizeof allowed, &allowed) ? MAX_THREADS : CPU_COUNT(&allowed);
-    long quota = 0, period = 0, unused;
-    read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", &quota, &unused);
-    read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_period_us", &period, &unused);
-    read_numbers("/sys/fs/cgroup/cpu.max", &quota, &period);
-    long granted = quota > 0 && period > 0 ? (quota + period - 1) / period : cores;
-    return granted < cores ? granted : cores;
-}
-
 static int set_threads(long count) {
     if (count < 1) return TECOMP_ARGUMENT_ERROR;
-    tecomp_pool_stop();
+    while (!tecomp_pool_try_stop()) sched_yield();
     __atomic_store_n(&tecomp_threads, count < MAX_THREADS ? count : MAX_THREADS, __ATOMIC_RELAXED);
     tecomp_pool_resume();
     return TECOMP_OK;
@@ -110,8 +92,8 @@ static int runnable;
 __attribute__((constructor)) static void start(void) {
     runnable = has_features(features);
     if (set_threads(environment_count("TECOMP_NUM_THREADS")) && set_threads(environment_count("OMP_NUM_THREADS")))
-        set_threads(usable_cores());
-    pthread_atfork(tecomp_pool_stop, tecomp_pool_resume, tecomp_pool_resume);
+        set_threads(usable_cores(""));
+    pthread_atfork(NULL, NULL, tecomp_pool_forget);
 }
 
 /* Arrays */
