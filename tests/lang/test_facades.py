@@ -45,7 +45,7 @@ MODULES = {
     ops: OPS_AND_TOPI + ONLY_OPS,
     ops.nn: "attention avg_pool2d conv2d cross_entropy gelu layer_norm log_softmax max_pool2d relu softmax",
     topi: OPS_AND_TOPI + "bitwise_not cast floor_mod full_like identity",
-    topi.nn: "conv2d conv2d_nchw dense log_softmax pad relu softmax",
+    topi.nn: "conv2d conv2d_nchw conv2d_nhwc dense log_softmax pad relu softmax",
     tecomp.tir: TIR,
     tecomp.nd: "NDArray array empty",
 }
