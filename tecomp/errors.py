@@ -7,6 +7,7 @@ import gc
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from traceback import walk_tb
 from types import TracebackType
@@ -110,6 +111,16 @@ class LibraryError(TecompError):
     __module__ = "tecomp"
 
 
+class PerformanceWarning(UserWarning):
+    """A `jit` function gives the right result, but slowly: a stage runs in Python, or it is traced again and again.
+
+    >>> import warnings
+    >>> warnings.simplefilter("default", tecomp.PerformanceWarning)
+    """
+
+    __module__ = "tecomp"
+
+
 class Location(NamedTuple):
     """A line of the user's code."""
 
@@ -131,6 +142,14 @@ def user_location() -> Location | None:
             return None
         frame = frame.f_back
     return Location(_cell_name(frame.f_code.co_filename), frame.f_lineno)
+
+
+def warn(message: str) -> None:
+    """A `PerformanceWarning`, at the user's line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, PerformanceWarning, stacklevel=level)
 
 
 def _cell_name(file: str) -> str:

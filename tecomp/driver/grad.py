@@ -9,10 +9,13 @@ from typing import Any
 
 from tecomp.autodiff.gradient import pull_back
 from tecomp.driver.jit import JitFunction, signature_of, static_parameters
-from tecomp.driver.jit_trees import flatten, leaf_paths, unflatten
 from tecomp.errors import ArgumentError, DefinitionError, GradientError, ShapeError, public
+from tecomp.frontends.python import dispatch, joining, numbers, outside, tracing
+from tecomp.frontends.python.arrays import Array
+from tecomp.frontends.python.capture import Inlined
+from tecomp.frontends.python.numbers import Number
+from tecomp.frontends.python.trees import flatten, leaf_paths, map_leaves, unflatten
 from tecomp.ir import dtypes
-from tecomp.lang import expr
 from tecomp.lang.expr import as_expr, describe
 from tecomp.lang.stages import as_function
 from tecomp.lang.tensor import Tensor, wrap
@@ -24,23 +27,32 @@ class Source:
     """A value to differentiate by. Its stage is its own, so no other use of the same tensor counts."""
 
     def __init__(self, value: Any, name: str) -> None:
-        x = as_tensor(value) if _is_numeric(value) else None
+        x = as_tensor(numbers.formula(value)) if _is_numeric(value) else None
         if x is None or not dtypes.is_float(x.dtype):
             kind = describe(value) if x is None else x.dtype
             raise GradientError(f"{name} is {kind}, but only real floats have gradients")
         self._weak = is_scalar(value) and as_expr(value).weak
+        self._is_scalar = value.is_scalar if isinstance(value, Array) else is_scalar(value)
         self.tensor = stage(name, x.shape, lambda *i: x(*i))
 
     def like_value(self, tensor: Tensor) -> Any:
         """A Python number stays weak, so that it widens no tensor that it meets."""
-        return expr.wrap(tensor().node, weak=True) if self._weak else tensor
+        return Number(tensor().node, None) if self._weak else dispatch.traced(tensor, self._is_scalar)
 
 
 def _is_numeric(value: Any) -> bool:
     return isinstance(value, Tensor) or is_array(value) or is_scalar(value)
 
 
-class _Gradient:
+def _unchanging(value: Any) -> Any:
+    """An argument that the function may write to, with no effect on the caller's."""
+    copied = map_leaves(lambda x: x.__copy__() if isinstance(x, Array) else x, outside.mirrored(value))
+    return outside.held(copied)
+
+
+class _Gradient(Inlined):
+    """Pickles name this class, and hold its attributes."""
+
     def __init__(self, function: Callable[..., Any], argnums: Any, has_aux: bool, with_value: bool) -> None:
         functools.update_wrapper(self, as_function(function, "what grad differentiates"), updated=())
         self._function, self._has_aux, self._with_value = function, has_aux, with_value
@@ -52,15 +64,18 @@ class _Gradient:
             raise DefinitionError(f"argnums must be an integer or several, but got {describe(argnums)}") from None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        names, arguments = self._differentiated(len(args)), list(args)
-        trees = {}
+        return joining.call(self, args, kwargs, self)
+
+    def _inline(self, args: Sequence[Any], options: dict[str, Any]) -> Any:
+        names, trees = self._differentiated(len(args)), {}
+        arguments = [None if place in names else _unchanging(value) for place, value in enumerate(args)]
         for place, name in names.items():
-            leaves, structure = flatten(args[place])
+            leaves, structure = flatten(outside.mirrored(args[place]))
             paths = zip(leaves, leaf_paths(structure, name), strict=True)
             sources = [None if leaf is None else Source(leaf, path) for leaf, path in paths]
-            arguments[place] = unflatten(structure, [x and x.like_value(x.tensor) for x in sources])
+            arguments[place] = outside.held(unflatten(structure, [x and x.like_value(x.tensor) for x in sources]))
             trees[place] = structure, sources
-        result = self._function(*arguments, **kwargs)
+        result = tracing.call_function(self._function, arguments, {name: _unchanging(x) for name, x in options.items()})
         inputs = [x.tensor.node for _, sources in trees.values() for x in sources if x]
         found = map(wrap, pull_back([self._loss(result).node], [None], inputs))
         each = {
@@ -89,7 +104,7 @@ class _Gradient:
         if not _is_numeric(value):
             hint = "" if self._has_aux else "; to return more, use has_aux=True"
             raise DefinitionError(f"{self._name} must return one scalar, but gave {describe(value)}{hint}")
-        loss = as_tensor(value)
+        loss = as_tensor(numbers.formula(value))
         if loss.ndim:
             raise ShapeError(f"{self._name} must return a scalar, but its result has shape {show(loss.shape)}")
         return loss

@@ -1,4 +1,4 @@
-"""`jit`: a function of tensors as a function of arrays, traced once for each signature."""
+"""`jit`: a function that does what the plain one does, by way of the first of its traces whose guards hold."""
 
 from __future__ import annotations
 
@@ -9,20 +9,22 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, SupportsIndex, overload
 
-import numpy as np
-
-from tecomp.driver.jit_routes import Attempts, Route, flatten_call
-from tecomp.driver.jit_symbols import FIXED_TYPES, PLURAL, ArrayKind, Symbols, fixed_kind
-from tecomp.driver.jit_trace import Trace
-from tecomp.driver.jit_trees import flatten, leaf_paths, map_leaves, unflatten
-from tecomp.errors import ArgumentError, DefinitionError, public
-from tecomp.lang.expr import Expr, describe
-from tecomp.lang.tensor import Tensor
+from tecomp.driver.routes import Attempts, Route, with_attempt
+from tecomp.driver.trace import Trace, finished
+from tecomp.errors import ArgumentError, DefinitionError, ShapeError, public, warn
+from tecomp.frontends.python import joining, operands, outside, tracing
+from tecomp.frontends.python.capture import Capture, History, Inlined, Options, suspended
+from tecomp.frontends.python.steps import parameter
+from tecomp.frontends.python.trees import flatten
+from tecomp.frontends.python.watched import Mode
+from tecomp.lang.expr import describe
 from tecomp.lazy import lazy
-from tecomp.ops.operands import as_tensor, is_array, view_array
+
+_MOST_TRACES = 256  # that are kept for one set of parameters; a call that none serves tries them all
+_MANY_RETRACES = 8  # for arguments of the same types, dtypes and ranks, past which a warning is due
 
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 
@@ -43,12 +45,12 @@ def static_parameters(function: Callable[..., Any]) -> tuple[str, ...] | None:
     return tuple([name for name in signature_of(function).parameters if name in names])
 
 
-class JitFunction:
+class JitFunction(Inlined):
     """What `jit` gives. Call it on arrays to run it, or on tensors to join their graph."""
 
-    def __init__(self, function: Callable[..., Any], static: Iterable[str] = ()) -> None:
+    def __init__(self, function: Callable[..., Any], static: Iterable[str] = (), strict: bool = False) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._static_parameters = function, tuple(static)
+        self._function, self._static_parameters, self._strict = function, tuple(static), strict
         self._name = getattr(function, "__name__", type(function).__name__)
         self._signature = signature_of(function)
         for name in self._static_parameters:
@@ -56,9 +58,12 @@ class JitFunction:
                 raise DefinitionError(
                     f"static names {name!r}, which is not a parameter of {self._name}{self._signature}"
                 )
-        self._traces: dict[Hashable, Trace] = {}
-        self._direct: dict[tuple[type, ...], Attempts] = {}  # by the types of positional arrays and numbers
-        self._routes: dict[Hashable, Route] = {}  # for other calls, by their structure and the types of their leaves
+        self._history = History()
+        self._traces: dict[tuple[str, ...], tuple[Trace, ...]] = {}  # by the parameters given, the latest first
+        self._direct: dict[tuple[type, ...], Attempts] = {}  # by the types of the arguments, if each is a parameter
+        self._routes: dict[Hashable, Route] = {}  # for other calls, by their keywords and types
+        self._retraces: dict[Hashable, int] = {}
+        self._warned: set[str] = set()
         self._locks: dict[int, threading.RLock] = {}  # by process, since `fork` may copy one that is held
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -67,82 +72,122 @@ class JitFunction:
                 result = attempt(*args)
                 if result is not NotImplemented:
                     return result
-        leaves, structure = flatten_call(args, kwargs)
-        route = self._routes.get((structure, *map(type, leaves)))
-        result = NotImplemented if route is None else route.attempt(leaves)
+        route = self._routes.get(Route.key(args, kwargs))
+        result = NotImplemented if route is None else route.attempt(args, kwargs)
         return self._dispatch(args, kwargs) if result is NotImplemented else result
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return self._signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise ArgumentError(f"{self._name}{self._signature}: {error}") from None
+
+    def _apply(self, arguments: Mapping[str, Any]) -> Any:
+        bound = self._signature.bind_partial()
+        bound.arguments.update(arguments)
+        return tracing.call_function(self._function, bound.args, bound.kwargs)
+
+    def _inline(self, args: Sequence[Any], options: dict[str, Any]) -> Any:
+        static = self._static_parameters
+        arguments = self._bind(args, options).items()
+        return self._apply({name: operands.fixed(x, name) if name in static else x for name, x in arguments})
 
     @public
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        arguments = self._bind(args, kwargs)
+        if joining.has_symbols(arguments):
+            return joining.call(self, args, kwargs, self._function)
+        with suspended():
+            return self._serve(arguments, functools.partial(self._keep_warm, args, kwargs))
+
+    def _serve(self, arguments: dict[str, Any], keep_warm: Callable[[Trace], None]) -> Any:
+        names, tried = tuple(arguments), set[Trace]()
+        refusal: ShapeError | None = None
+        complete = None
+        while complete is None:
+            for trace in [each for each in self._traces.get(names, ()) if each not in tried]:
+                tried.add(trace)
+                try:
+                    result = trace.run(*arguments.values())
+                except ShapeError as error:
+                    if not trace.may_broadcast:
+                        raise
+                    refusal, result = error, NotImplemented
+                if result is not NotImplemented:
+                    keep_warm(trace)
+                    return result
+            with self._locks.setdefault(os.getpid(), threading.RLock()):
+                if tried.issuperset(self._traces.get(names, ())):  # else another thread has just traced it
+                    trace, complete = self._trace(arguments, Options(strict=self._strict, pins_ones=bool(refusal)))
         try:
-            arguments = self._signature.bind(*args, **kwargs).arguments
-        except TypeError as error:
-            raise ArgumentError(f"{self._name}{self._signature}: {error}") from None
-        trees = {name: flatten(value) for name, value in arguments.items()}
-        if any(isinstance(leaf, Tensor | Expr) for leaves, _ in trees.values() for leaf in leaves):
-            return self._apply(arguments, lambda name: map_leaves(_joined, arguments[name]))
-        values: list[Any] = []
-        kinds = {name: self._kinds(name, leaves, values) for name, (leaves, _) in trees.items()}
-        key = tuple([(name, structure, kinds[name]) for name, (_, structure) in trees.items()])
-        trace = self._traces.get(key) or self._trace(key, arguments, kinds)
-        result = trace.run(values)
-        self._keep_warm(args, kwargs, trace)
+            result = complete()
+        except ShapeError:
+            if trace.may_broadcast and trace in self._traces.get(names, ()):
+                return self._serve(arguments, keep_warm)
+            raise
+        if trace in self._traces.get(names, ()):
+            keep_warm(trace)
         return result
 
-    def _kinds(self, name: str, leaves: Sequence[Any], values: list[Any]) -> tuple[Hashable, ...]:
-        """What a trace may assume of each leaf of an argument. Those that it takes at run time join `values`."""
-        kinds: list[Hashable] = []
-        for leaf in leaves:
-            if name in self._static_parameters or isinstance(leaf, FIXED_TYPES):
-                kinds.append(fixed_kind(leaf))
-            elif is_array(leaf) or isinstance(leaf, np.generic):
-                array = np.asarray(leaf) if isinstance(leaf, np.generic) else view_array(leaf)
-                dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-                kinds.append(ArrayKind(dtype, tuple([size if size < PLURAL else PLURAL for size in array.shape])))
-                values.append(array)
-            elif isinstance(leaf, int | float | complex):
-                kind: type = int if isinstance(leaf, int) else float if isinstance(leaf, float) else complex
-                kinds.append(kind)
-                values.append(np.array(leaf) if kind is complex else kind(leaf))
-            else:
-                raise ArgumentError(
-                    f"{self._name}: {name} holds {describe(leaf)}, which is neither an array nor a number; "
-                    f"to fix it when the function is traced, use jit(static={name!r})"
-                )
-        return tuple(kinds)
+    def _trace(self, arguments: dict[str, Any], options: Options) -> tuple[Trace, Callable[[], Any]]:
+        with tracing.capturing(self._history, options) as capture:
+            capture.parameters = steps = list(map(parameter, arguments.values()))
+            result = self._apply({name: self._adopt(name, step) for name, step in zip(arguments, steps, strict=True)})
+            if capture.compares_identity and capture.repeats_an_array:
+                if capture.effects:
+                    raise ArgumentError(f"{self._name} uses `is` and draws, so it cannot be given one array twice")
+                return self._trace(arguments, options._replace(unifies=True))
+            trace, complete = finished(capture, result, self._name)
+        if not capture.unrepeatable:
+            names = tuple(arguments)
+            self._traces[names] = (trace, *self._traces.get(names, ())[: _MOST_TRACES - 1])
+        self._warn_of(capture, arguments)
+        return trace, complete
 
-    def _trace(self, key: Hashable, arguments: dict[str, Any], kinds: dict[str, tuple[Hashable, ...]]) -> Trace:
-        symbols = Symbols()
+    def _adopt(self, name: str, step: Any) -> Any:
+        if name not in self._static_parameters:
+            return outside.adopt(step, name, Mode.ARGUMENT)
+        for leaf in flatten(step.value)[0]:
+            if not isinstance(leaf, Hashable):
+                raise ArgumentError(f"a static argument must be hashable, unlike {describe(leaf)}")
+        return outside.adopt(step, name, Mode.STATIC)
 
-        def symbolic(name: str) -> Any:
-            leaves, structure = flatten(arguments[name])
-            items = zip(leaves, leaf_paths(structure, name), kinds[name], strict=True)
-            return unflatten(
-                structure, [x if type(kind) is tuple else symbols.add(path, kind) for x, path, kind in items]
+    def _warn_of(self, capture: Capture, arguments: dict[str, Any]) -> None:
+        kinds = [(type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in flatten(arguments)[0]]
+        key = repr(
+            [
+                kinds,
+                [
+                    [min(size, 2) for size in view.root_memory.source.value.shape]
+                    for view in capture.inputs
+                    if view.root_memory.source
+                ],
+            ]
+        )
+        self._retraces[key] = count = self._retraces.get(key, -1) + 1
+        messages = {stage: stage for stage in capture.python_stages}
+        if capture.unrepeatable:
+            messages["again"] = f"{self._name} is traced again at each call, since {capture.unrepeatable}"
+        elif count >= _MANY_RETRACES:
+            messages["again"] = (
+                f"{self._name} has been traced {count + 1} times for arguments of the same kinds: a value that "
+                "Python itself needs, such as a key, an axis or the length of a loop, keeps changing"
             )
-
-        with self._locks.setdefault(os.getpid(), threading.RLock()):
-            if key not in self._traces:
-                self._traces[key] = Trace(self._name, symbols, self._apply(arguments, symbolic))
-        return self._traces[key]
-
-    def _apply(self, arguments: dict[str, Any], symbolic: Callable[[str], Any]) -> Any:
-        """Call the function with its static arguments, and with `symbolic(name)` for each of the others."""
-        bound = self._signature.bind_partial()
-        static = self._static_parameters
-        bound.arguments.update({name: x if name in static else symbolic(name) for name, x in arguments.items()})
-        return self._function(*bound.args, **bound.kwargs)
+        for topic, message in messages.items():
+            if topic not in self._warned:
+                self._warned.add(topic)
+                warn(message)
 
     def _keep_warm(self, args: tuple[Any, ...], kwargs: dict[str, Any], trace: Trace) -> None:
-        """Let later calls of the same form try this trace's native entry first."""
-        leaves, structure = flatten_call(args, kwargs)
-        form = (structure, *map(type, leaves))
-        if form not in self._routes:
-            self._routes[form] = Route(self._signature, self._static_parameters, args, kwargs)
-        route = self._routes[form]
-        attempts = route.remember(leaves, trace.attempt)
+        """Let later calls of the same form try this trace first."""
+        key, attempt = Route.key(args, kwargs), trace.attempt or trace.run
+        route = self._routes.get(key) or Route(self._signature, len(args), tuple(kwargs))
         if route.is_direct:
-            self._direct[tuple(map(type, args))] = attempts
+            kinds = tuple(map(type, args))
+            self._direct[kinds] = with_attempt(self._direct.get(kinds, ()), attempt)
+        else:
+            route.attempts = with_attempt(route.attempts, attempt)
+            self._routes[key] = route
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -153,10 +198,10 @@ class JitFunction:
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         """By way of a Python function, so that each pickler chooses between name and value as it does for those."""
         if not self._replaces_function():
-            return _unpickled, (self._function, self._static_parameters)
+            return _unpickled, (self._function, self._static_parameters, self._strict)
         if int(protocol) < 4:  # these follow a dotted name by pickling each object on the way, and so this one again
             return self._function.__qualname__
-        return _unpickled, (self._importable, self._static_parameters)
+        return _unpickled, (self._importable, self._static_parameters, self._strict)
 
     def _replaces_function(self) -> bool:
         """Whether the function's name leads here, as after `@jit`, so that `pickle` cannot find the function by it."""
@@ -184,27 +229,25 @@ class JitFunction:
 _owners: weakref.WeakValueDictionary[int, JitFunction] = weakref.WeakValueDictionary()
 
 
-def _unpickled(function: Callable[..., Any], static: tuple[str, ...]) -> JitFunction:
+def _unpickled(function: Callable[..., Any], static: tuple[str, ...], strict: bool = False) -> JitFunction:
     """Pickles name this function, so it keeps its place and its parameters."""
     if (owner := _owners.get(id(function))) is not None:
         return owner
-    return JitFunction(function, static)
-
-
-def _joined(leaf: Any) -> Any:
-    return as_tensor(leaf) if is_array(leaf) else leaf
+    return JitFunction(function, static, strict)
 
 
 @overload
-def jit(function: Callable[..., Any], *, static: str | Iterable[str] = ()) -> JitFunction: ...
+def jit(function: Callable[..., Any], *, static: str | Iterable[str] = (), strict: bool = False) -> JitFunction: ...
 @overload
-def jit(function: None = None, *, static: str | Iterable[str] = ()) -> Callable[[Callable[..., Any]], JitFunction]: ...
+def jit(
+    function: None = None, *, static: str | Iterable[str] = (), strict: bool = False
+) -> Callable[[Callable[..., Any]], JitFunction]: ...
 @public
-def jit(function: Callable[..., Any] | None = None, *, static: str | Iterable[str] = ()) -> Any:
-    """Turn a function of tensors into a function of arrays, which is traced once for all sizes.
+def jit(function: Callable[..., Any] | None = None, *, static: str | Iterable[str] = (), strict: bool = False) -> Any:
+    """Compile a function of NumPy arrays. The result does what the function does, or raises a `TecompError`.
 
-    Arguments and results may be nested tuples, lists and dicts. Arrays and numbers are run-time values. Strings,
-    bools, None and the parameters named in `static` are fixed in the trace.
+    One trace serves all sizes, and all values of the numbers among the arguments, but for the parameters named in
+    `static`. With `strict`, a stage that would run in Python is an error.
 
     >>> @tecomp.jit
     ... def centred(x):
@@ -216,7 +259,7 @@ def jit(function: Callable[..., Any] | None = None, *, static: str | Iterable[st
     if not all(isinstance(name, str) for name in names):
         raise DefinitionError(f"static takes the names of parameters, but got {describe(static)}")
     if function is None:
-        return functools.partial(jit, static=names)
+        return functools.partial(jit, static=names, strict=strict)
     if not callable(function):
         raise DefinitionError(f"jit takes a function, but got {describe(function)}")
-    return JitFunction(function, names)
+    return JitFunction(function, names, bool(strict))

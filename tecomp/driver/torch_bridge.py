@@ -12,8 +12,8 @@ import numpy as np
 from tecomp.autodiff.gradient import pull_back
 from tecomp.driver.grad import Source
 from tecomp.driver.jit import JitFunction, signature_of, static_parameters
-from tecomp.driver.jit_trees import Structure, flatten, unflatten
 from tecomp.errors import ArgumentError, LibraryError, public
+from tecomp.frontends.python.trees import Structure, flatten, unflatten
 from tecomp.lang.stages import as_function
 from tecomp.lang.tensor import wrap
 from tecomp.lazy import lazy

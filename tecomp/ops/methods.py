@@ -17,7 +17,7 @@ from tecomp.ops import creation, einstein, elementwise, joining, products, reduc
 from tecomp.ops.operands import is_operand
 from tecomp.ops.sizes import product
 
-_REDUCTIONS = "sum prod mean var std min max argmin argmax any all cumsum"
+REDUCTIONS = "sum prod mean var std min max argmin argmax any all cumsum"
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{
         name: getattr(module, name)
@@ -27,7 +27,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
             (elementwise, "where clip astype round real imag"),
             (joining, "concatenate stack flip roll tile pad tril triu"),
             (products, "matmul tensordot dot outer"),
-            (reductions, _REDUCTIONS),
+            (reductions, REDUCTIONS),
             (shapes, "reshape ravel transpose swapaxes expand_dims squeeze broadcast_to copy"),
             (slicing, "take take_along_axis"),
         )

@@ -40,7 +40,7 @@ def is_operand(value: Any) -> bool:
 def as_tensor(value: Any) -> Tensor:
     """A scalar gives rank 0, in the dtype that `np.asarray` would choose; an array gives a hidden input."""
     if isinstance(value, Tensor):
-        return value
+        return wrap(value.node)  # under `jit`, an array is a tensor that may change later
     if is_indexed(value):
         raise DefinitionError(f"ops takes whole tensors, but `{value}` depends on an index; in a formula, use te")
     if is_scalar(value):

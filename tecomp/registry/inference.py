@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tecomp.autodiff.sizes import requirements
-from tecomp.driver.jit_symbols import FIXED_TYPES
-from tecomp.driver.jit_trees import flatten
 from tecomp.errors import ArgumentError, DefinitionError, public
+from tecomp.frontends.python.results import FIXED_TYPES
+from tecomp.frontends.python.trees import flatten
 from tecomp.ir import graph
 from tecomp.lang import te
 from tecomp.lang.stages import as_function

@@ -135,6 +135,13 @@ def test_static_parameters_strings_bools_and_none_are_fixed_in_the_trace():
     assert len(traces) == len(calls)
 
 
+def test_an_axis_and_a_function_are_fixed_without_being_static():
+    f, traces = counting(lambda x, axis, g: g(x).sum(axis))
+    for axis, g in [(0, np.abs), (1, np.abs), (1, np.negative)] * 2:
+        assert_same(f(X, axis, g), g(X).sum(axis))
+    assert len(traces) == 3
+
+
 def test_static_values_that_python_takes_for_equal_are_told_apart():
     f, x = tecomp.jit(lambda x, k: x * k, static=["k"]), np.ones(2, "int8")
     for k in (1, 1.0, True, 0.0, -0.0):
@@ -192,7 +199,7 @@ def test_a_failed_call_leaves_the_function_usable():
     ("call", "error", "words"),
     [
         (lambda: tecomp.jit(lambda x: x)(X, X), tecomp.ArgumentError, "too many"),
-        (lambda: tecomp.jit(lambda x, g: g(x))(X, np.exp), tecomp.ArgumentError, "static='g'"),
+        (lambda: tecomp.jit(lambda x, g: x)(X, iter([])), tecomp.ArgumentError, "static='g'"),
         (lambda: tecomp.jit(lambda x: x)(np.array(["a"])), tecomp.ArgumentError, "x has dtype"),
         (lambda: tecomp.jit(lambda x: x)(np.ma.zeros(3)), tecomp.ArgumentError, "mask"),
         (lambda: tecomp.jit(lambda x, k: x + k)(X, 2**70), tecomp.ArgumentError, "k"),
@@ -201,7 +208,6 @@ def test_a_failed_call_leaves_the_function_usable():
         (lambda: tecomp.jit(lambda x: x, static=0), tecomp.DefinitionError, "names"),
         (lambda: tecomp.jit(3), tecomp.DefinitionError, "function"),
         (lambda: tecomp.jit(lambda x: [{x}])(X), tecomp.DefinitionError, r"result\[0\]"),
-        (lambda: tecomp.jit(lambda x, axis: x.sum(axis))(X, 0), tecomp.DefinitionError, "static="),
         (lambda: tecomp.jit(lambda x: x if x.sum() > 0 else -x)(X), tecomp.DefinitionError, "branch"),
     ],
 )

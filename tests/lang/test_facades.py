@@ -8,7 +8,8 @@ import tecomp
 from tecomp import ops, te, topi
 
 TOP = """
-    ArgumentError BoundsError DefinitionError GradientError LibraryError ScheduleError ShapeError TVMError TecompError
+    ArgumentError BoundsError DefinitionError GradientError LibraryError PerformanceWarning ScheduleError ShapeError
+    TVMError TecompError
     InferenceContext Kernel auto_schedule build clear_cache context cpu device export_op_library get_num_threads get_op
     grad infer_shapes jit load_module load_op_library lower nd ops register_gradient register_op set_num_threads te tir
     to_torch topi value_and_grad

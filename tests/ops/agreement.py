@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 
 import tecomp
 from tecomp import ops, te
-from tecomp.driver.jit_symbols import PLURAL, ArrayKind, Symbols
 from tecomp.ir import dtypes
+from tecomp.ir.expr import Var
+from tecomp.lang.expr import wrap
 from tests.support import oracle
 
 ALL = [dtype for dtype in dtypes.ALL if dtype != "bfloat16"]
@@ -65,16 +66,15 @@ def axes(rank):
 
 def _symbols(arguments, mode):
     """A symbol for each argument, and the kernel's inputs with their values."""
-    if mode == "jit":
-        maker = Symbols()
-        kinds = [
-            ArrayKind(x.dtype, tuple(min(size, PLURAL) for size in x.shape)) if isinstance(x, np.ndarray) else type(x)
-            for x in arguments
-        ]
-        symbols = [maker.add(f"x{place}", kind) for place, kind in enumerate(kinds)]
-    else:
-        symbols = [_symbol(x, mode) for x in arguments]
+    symbols = [(_as_in_jit(x) if mode == "jit" else _symbol(x, mode)) for x in arguments]
     return symbols, [(symbol, x) for symbol, x in zip(symbols, arguments, strict=True) if symbol is not x]
+
+
+def _as_in_jit(x):
+    if not isinstance(x, np.ndarray):
+        return wrap(Var("p", "int64" if isinstance(x, int) else "float64", role="number"))
+    shape = [size if size < 2 else wrap(Var("n", nonnegative=True, role="plural")) for size in x.shape]
+    return te.placeholder(shape, x.dtype)
 
 
 def _symbol(x, mode):

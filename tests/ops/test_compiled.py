@@ -116,7 +116,7 @@ def test_the_scalar_functions(names):
 
 def test_bfloat16_is_computed_in_float32_and_rounded_once():
     x = X.astype(pytest.importorskip("ml_dtypes").bfloat16)
-    got = tecomp.jit(lambda x: (ops.nn.softmax(x), x @ x.T, x.mean(0)))(x)
+    got = tecomp.jit(lambda x: (ops.nn.softmax(x), ops.matmul(x, x.T), x.mean(0)))(x)
     for array, wanted in zip(got, (plain.softmax(X), X @ X.T, X.mean(0)), strict=True):
         assert_close(array, wanted.astype(x.dtype))
 

@@ -70,10 +70,13 @@ def test_axis_rearrangements(case, data):
 
 
 def test_squeeze_of_a_slice_is_numpys_or_an_error():
-    squeezed = tecomp.jit(lambda x: x[3:4, 1:].squeeze())
+    X = te.placeholder((5, te.var("n")), "int32")
+    squeezed = tecomp.build([X, X[3:4, 1:].squeeze()])
     np.testing.assert_array_equal(squeezed(counted((5, 3))), [11, 12])
     with pytest.raises(tecomp.ShapeError, match="name the axes"):
         squeezed(counted((5, 2)))
+    traced = tecomp.jit(lambda x: x[3:4, 1:].squeeze())
+    assert [traced(counted((5, n))).tolist() for n in (3, 2)] == [[11, 12], 8]
 
 
 @for_all(tensors, shapes(0, 4))

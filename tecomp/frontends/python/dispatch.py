@@ -1,0 +1,302 @@
+"""A call of NumPy, or of a library like it, while tracing. It runs in one of three places.
+
+On constants it runs now, once. On the call's arrays it becomes a formula. On Python's numbers, and on captured arrays
+if it has no formula, it becomes a step that Python runs at each call.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tecomp.errors import TecompError
+from tecomp.frontends.python import functions, libraries, numbers, outside, writes
+from tecomp.frontends.python.arrays import Array, method
+from tecomp.frontends.python.capture import at_line, current, noted, refusal, suspended
+from tecomp.frontends.python.masks import Selection
+from tecomp.frontends.python.memory import View, constant_view, evaluated, fresh, restated
+from tecomp.frontends.python.numbers import Number
+from tecomp.frontends.python.operands import Fresh, NoFormula, Viewed, Written
+from tecomp.frontends.python.steps import Step, calling
+from tecomp.frontends.python.trees import flatten, map_leaves, unflatten
+from tecomp.frontends.python.watched import Mode, Watched, subject_of
+from tecomp.ir import make
+from tecomp.lang import scope
+from tecomp.lang.expr import Expr, Symbolic, is_indexed
+from tecomp.lang.tensor import Tensor
+from tecomp.lang.tensor import wrap as wrap_tensor
+
+_CONVERSIONS = (int, float, complex, round, math.floor, math.ceil, math.trunc, operator.index, method("item"))
+
+
+class _Call:
+    def __init__(self, function: Any, args: Sequence[Any], options: dict[str, Any]) -> None:
+        self.function = function
+        self.args, self.options = outside.for_library((tuple(args), options))
+        self.leaves, self._structure = flatten((self.args, self.options))
+        self._steps: list[Any] | None = None
+
+    @property
+    def name(self) -> str:
+        return libraries.name_of(self.function.value if type(self.function) is Step else self.function)
+
+    def with_leaves(self, leaves: Sequence[Any]) -> tuple[Any, Any]:
+        """The arguments and the options. A container that does not change is the caller's own."""
+        if all(map(operator.is_, leaves, self.leaves)):
+            return self.args, self.options
+        args, options = unflatten(self._structure, leaves)
+        return args, options
+
+    def note_operands(self) -> list[Any]:
+        """What the operands hold is taken before a rule writes to any."""
+        if self._steps is None:
+            self._steps = list(map(_step_of, self.leaves))
+        return self._steps
+
+    def step(self, replaced: Any = None, by: Step | None = None) -> Step:
+        """The same call on real values."""
+        steps = [
+            by if leaf is replaced and by else step
+            for leaf, step in zip(self.leaves, self.note_operands(), strict=True)
+        ]
+        return calling(self.function, *self.with_leaves(steps))
+
+    def on_copies(self) -> Step:
+        steps = zip(self.leaves, self.note_operands(), strict=True)
+        leaves = [Step(_twin, step, x.window.is_readonly) if isinstance(x, Array) else step for x, step in steps]
+        return calling(self.function, *self.with_leaves(leaves))
+
+
+def _twin(value: Any, readonly: bool) -> Any:
+    return _read_only(value) if readonly else value.copy()
+
+
+def _step_of(leaf: Any) -> Any:
+    if isinstance(leaf, Array):
+        return leaf.window.step
+    if isinstance(leaf, Number) and leaf.step is not None:
+        return leaf.step
+    if isinstance(leaf, Symbolic):
+        return stand_in(leaf.formula if isinstance(leaf, Number) else leaf)
+    if isinstance(leaf, Watched):
+        return subject_of(leaf).step or subject_of(leaf).target
+    return np.array(leaf, order="K") if isinstance(leaf, np.ndarray) else leaf
+
+
+def stand_in(value: Any) -> Step:
+    """For a value that NumPy cannot compute: one of its type and shape."""
+    if isinstance(value, Expr):
+        return Step(numbers.weak_kind(value), 1).marked(data=True)
+    sizes = [current().step_of(size) or 2 for size in value.node.shape]
+    return calling(np.zeros, [sizes, value.dtype], {}).marked(data=True)
+
+
+def traced(tensor: Tensor, is_scalar: bool = False) -> Array:
+    """The result of `te` or of `ops`."""
+    return Array(fresh(_pinned(tensor), stand_in(tensor)), is_scalar)
+
+
+def untraced(value: Any) -> Any:
+    """A leaf as `te` and `ops` take it."""
+    if isinstance(value, Array):
+        known = value.window.known
+        return value.tensor if known is None else known.copy()
+    if isinstance(value, Selection):
+        raise value.refusal()
+    return numbers.formula(value)
+
+
+def call_numpy(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
+    call = _Call(function, args, options)
+    leaves = call.leaves
+    if not any(map(_varies, leaves)):
+        return _now(call)
+    if any(map(_is_index, leaves)) or (scope.in_formula() and not any(isinstance(x, Watched) for x in leaves)):
+        args, options = call.with_leaves([x.tensor if isinstance(x, Array) and x.ndim else untraced(x) for x in leaves])
+        return function(*args, **options)
+    if any(isinstance(x, Selection) for x in leaves) and function is not operator.setitem:
+        return _on_selection(call)
+    rule = functions.rule_for(function)
+    reason = "has no formula"
+    if rule and not _is_scalar_work(call):
+        if any(map(outside.is_foreign_array, leaves)):
+            return call_numpy(function, *call.with_leaves(list(map(outside.foreign_array, leaves))))
+        try:
+            call.note_operands()
+            if any(isinstance(x, Watched) for x in leaves):
+                raise NoFormula(f"has no formula for {outside.describe_first(leaves)}")
+            functions.bind(rule, call.args, call.options)
+            return _result(call, rule(*call.args, **call.options))
+        except NoFormula as missing:
+            reason = str(missing)
+        except (TecompError, TypeError, ValueError, IndexError, OverflowError) as error:
+            _blame(call, error)
+            raise
+    return _in_python(call, reason)
+
+
+def _blame(call: _Call, error: Exception) -> None:
+    """The function may catch the error, which is right only if NumPy raises it too."""
+    if isinstance(error, TecompError):
+        noted(error)
+        return
+    try:
+        evaluated(call.on_copies())
+    except type(error):
+        current().cannot_repeat(f"{call.name} raised {type(error).__name__}")
+        return
+    except Exception:
+        pass
+    raise refusal(f"{call.name} cannot take these arguments under jit: {error}") from error
+
+
+def _varies(leaf: Any) -> bool:
+    if isinstance(leaf, Watched):
+        return subject_of(leaf).is_opaque
+    return leaf.window.known is None if isinstance(leaf, Array) else isinstance(leaf, Symbolic | Selection)
+
+
+def _is_index(leaf: Any) -> bool:
+    return not isinstance(leaf, Number) and is_indexed(leaf)
+
+
+def _on_selection(call: _Call) -> Any:
+    selection = next(x for x in call.leaves if isinstance(x, Selection))
+    ufunc = functions.ufunc_of(call.function)
+    if ufunc is None:
+        raise selection.refusal()
+    return selection.__array_ufunc__(ufunc, "__call__", *call.args, **call.options)
+
+
+def _is_scalar_work(call: _Call) -> bool:
+    """Python does that itself, with its own rules."""
+    if (
+        functions.ufunc_of(call.function) is None
+        and call.function not in _CONVERSIONS
+        and not isinstance(call.function, type)
+    ):
+        return False
+    if any(isinstance(x, tuple | list) for x in call.args):
+        return False
+    scalars = [x.on_host if isinstance(x, Array) else x.step is not None if isinstance(x, Number) else False
+               for x in call.leaves if isinstance(x, Symbolic | np.ndarray)]  # fmt: skip
+    return all(scalars) and not any(map(outside.is_foreign_array, call.leaves))
+
+
+def _now(call: _Call) -> Any:
+    operands = {id(x.window.known): x for x in call.leaves if isinstance(x, Array)}
+    args, options = call.with_leaves([x.window.known if isinstance(x, Array) else x for x in call.leaves])
+    if call.function is not operator.getitem:
+        for array in operands.values():
+            array.window.root_memory.version += 1
+    return map_leaves(lambda x: operands[id(x)] if id(x) in operands else constant(x), call.function(*args, **options))
+
+
+def constant(value: Any) -> Any:
+    """A leaf that the function made from constants."""
+    return Array(constant_view(value)) if type(value) is np.ndarray else value
+
+
+def _result(call: _Call, result: Any) -> Any:
+    if isinstance(result, Written):
+        target = result.target
+        writes.write(target.window, result.change, lambda real: call.step(target, real), result.combine)
+        return target if result.returned else None
+    if isinstance(result, Viewed):
+        base, select = result.base, result.select
+        view = View().attach(base.window, select, _replay(call, base))
+        view.readonly |= result.readonly
+        if (pinned := _pinned(view.tensor)) is not view.tensor:
+            view.attach(base.window, lambda x: restated(select(x), pinned.shape), view.replay)
+        if result.unsure:
+            view.may_be_copy()
+        array = Array(view)
+        array.taken_by = (base, call.args[1]) if call.function is operator.getitem else None
+        return array
+    if isinstance(result, Fresh) or (isinstance(result, Tensor) and not isinstance(result, Array)):
+        tensor = result.tensor if isinstance(result, Fresh) else wrap_tensor(result.node)
+        return Array(fresh(_pinned(tensor), call.step()), not tensor.ndim and not isinstance(result, Fresh))
+    return result
+
+
+def _replay(call: _Call, base: Array) -> Any:
+    """It holds steps alone, so that a view does not keep the array alive that it was taken from."""
+    places = [leaf is base for leaf in call.leaves]
+    function, structure, steps = call.function, call._structure, call.note_operands()
+
+    def replay(real: Step) -> Step:
+        return calling(
+            function, *unflatten(structure, [real if own else x for own, x in zip(places, steps, strict=True)])
+        )
+
+    return replay
+
+
+def _pinned(tensor: Tensor) -> Tensor:
+    capture, shape = current(), list(tensor.shape)
+    for axis, size in enumerate(tensor.node.shape):
+        if size.args or getattr(size, "role", "") == "number":
+            capture.has_size_formulas = True
+            if capture.options.pins_ones and (step := capture.step_of(make.eq(size, 1))) and capture.fix(step):
+                shape[axis] = 1
+    return restated(tensor, shape) if capture.options.pins_ones else tensor
+
+
+def call_in_python(function: Any, args: Sequence[Any], options: dict[str, Any], has_effect: bool) -> Any:
+    """`function` may be a step. With `has_effect` it runs exactly once a call, after the guards."""
+    call = _Call(function, args, options)
+    return _in_python(call, "has no formula", has_effect)
+
+
+def _in_python(call: _Call, reason: str, has_effect: bool = False) -> Any:
+    capture, arrays = current(), [x for x in call.leaves if isinstance(x, Array)]
+    for selection in [x for x in call.leaves if isinstance(x, Selection)]:
+        raise selection.refusal()
+    step = _guarding_operands(call)
+    if step.data:
+        raise refusal(
+            f"{call.name} {reason}, so it cannot take values that depend on an argument's elements; write it with "
+            "other NumPy functions or te.compute, run it with te.callback, or call it outside the jit function"
+        )
+    if has_effect:
+        step.drawn = True
+        capture.effects.append(step)
+    elif any(array.ndim and array.window.known is None for array in arrays) and call.function not in _CONVERSIONS:
+        capture.note_python_stage(f"{call.name} {reason}, so it runs in Python at each call")
+    try:
+        with suspended():
+            value = step.value
+    except Exception as error:
+        if isinstance(error, ValueError) and "read-only" in str(error) and arrays:
+            raise refusal(f"{call.name} changes an array in place, and {reason}; assign its result instead") from None
+        capture.cannot_repeat(f"{call.name} raised {type(error).__name__}")
+        raise
+    varies = any(isinstance(x, Number) for x in call.leaves)
+    result = outside.adopt(step, call.name, Mode.SIZED_RESULT if varies else Mode.RESULT)
+    _forbid_hidden_aliases(call, flatten(value)[0], flatten(result)[0], arrays)
+    return result
+
+
+def _guarding_operands(call: _Call) -> Step:
+    """The step, on arrays that it cannot change."""
+    steps = zip(call.leaves, call.note_operands(), strict=True)
+    leaves = [Step(_read_only, step) if isinstance(x, Array) and not x.is_scalar else step for x, step in steps]
+    return calling(call.function, *call.with_leaves(leaves))
+
+
+def _read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _forbid_hidden_aliases(call: _Call, values: list[Any], results: list[Any], operands: list[Array]) -> None:
+    """A result that is a view of an operand is another input here, so neither would see a write to the other."""
+    for value in [value for value in values if isinstance(value, np.ndarray)]:
+        for operand in [x for x in operands if np.may_share_memory(value, evaluated(x.window.step))]:
+            for array in [operand, *[x for x in results if isinstance(x, Array)]]:
+                array.window.root_memory.obstacle = f"{at_line(call.name)} made a view of it that tecomp cannot follow"
