@@ -1,4 +1,4 @@
-"""Check random programs against the oracle: python -m tests.fuzz [programs | schedules] --start 0 --count 20000.
+"""Check random programs by their oracles: python -m tests.fuzz [programs | schedules | functions] --count 20000.
 
 Each seed runs in a process of its own. For each cause of failure, the shortest program is printed as a script.
 """
@@ -12,12 +12,13 @@ import sys
 from tecomp import te
 from tecomp.lowering import pipeline
 from tests.fuzz.directives import random_schedule
+from tests.fuzz.functions import random_function
 from tests.fuzz.programs import random_program
 from tests.fuzz.running import run_all
 from tests.fuzz.shrinking import shrink
 from tests.support.trial import Trial
 
-GENERATORS = {"programs": random_program, "schedules": random_schedule}
+GENERATORS = {"programs": random_program, "schedules": random_schedule, "functions": random_function}
 
 
 def warm_up():
@@ -51,7 +52,9 @@ def main():
         "--shrink", type=float, default=0, metavar="SECONDS", help="time to shrink each cause's program"
     )
     parser.add_argument("--show", action="store_true", help="print the programs, and run nothing")
-    parser.add_argument("--illegal", action="store_true", help="also print the schedules that were refused")
+    parser.add_argument(
+        "--illegal", action="store_true", help="also print the schedules and functions that were refused"
+    )
     options = parser.parse_args()
     generate = functools.partial(with_fewer_calls, GENERATORS[options.kind], options.calls)
     seeds = options.seeds or range(options.start, options.start + options.count)

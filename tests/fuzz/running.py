@@ -1,6 +1,7 @@
 """Run programs in child processes, so that a crash or a hang is one more result."""
 
 import faulthandler
+import linecache
 import multiprocessing
 import re
 import signal
@@ -10,13 +11,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tecomp import ScheduleError
+from tests.fuzz.twins import Refused
 
 # A program hangs if it takes this much CPU time, or this long on however busy a machine.
 CPU_SECONDS, WALL_SECONDS = 60, 600
 
 
 class Outcome(NamedTuple):
-    """`verdict` is "right", "illegal" (a ScheduleError) or "failed". Failures with one `cause` are likely one fault."""
+    """`verdict` is "right", "illegal" (a refused schedule or function) or "failed". One `cause` suggests one fault."""
 
     verdict: str
     cause: str = ""
@@ -40,8 +42,11 @@ def _cause(error):
 def run(source):
     answers = []
     checks = re.sub(r"^(trial\.check\(.*)$", r"record(\1)", source, flags=re.MULTILINE)
+    linecache.cache["<program>"] = len(checks), None, checks.splitlines(keepends=True), "<program>"
     try:
-        exec(compile(checks, "<program>", "exec"), {"record": answers.append})
+        exec(compile(checks, "<program>", "exec"), {"record": answers.append, "__name__": "__main__"})
+    except Refused as error:
+        return Outcome("illegal", _gist(re.sub(r"^<program>:\d+: ", "", str(error))), str(error), source)
     except Exception as error:
         if isinstance(error, ScheduleError) and "create_schedule" in source:
             return Outcome("illegal", _gist(str(error).partition(": ")[2]), str(error), source)

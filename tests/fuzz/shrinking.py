@@ -60,6 +60,12 @@ def _edits(tree):
     stages = sorted(name for name in _names(tree, ast.Store) if name.startswith("T"))
     for node in ast.walk(tree):
         match node:
+            case ast.FunctionDef(name="f") | ast.For() | ast.While() | ast.If():
+                for place in reversed(range(len(node.body))):
+                    yield node, "body", node.body[:place] + node.body[place + 1 :] or [ast.Pass()]
+            case ast.Return(value=ast.Tuple(elts=items) as returned):
+                for place in range(len(items)):
+                    yield returned, "elts", items[:place] + items[place + 1 :]
             case ast.Call(func=ast.Name(id="Trial"), args=[ast.List(elts=outputs) as listed]):
                 for name in stages:
                     if len(outputs) > 1 or name < outputs[0].id:

@@ -1,4 +1,4 @@
-"""A quick run of both generators, and the machinery that a long run relies on."""
+"""A quick run of each generator, and the machinery that a long run relies on."""
 
 import re
 import subprocess
@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.fuzz.directives import random_schedule
+from tests.fuzz.functions import random_function
 from tests.fuzz.programs import HEADER, random_program
 from tests.fuzz.running import run_apart
 from tests.fuzz.shrinking import shrink
@@ -35,7 +36,12 @@ def test_random_directives_are_refused_or_change_nothing(start):
     assert totals["right"] > 2 * totals["illegal"]
 
 
-@pytest.mark.parametrize("generate", [random_program, random_schedule])
+@pytest.mark.parametrize("start", [0, COUNT, 2 * COUNT, 3 * COUNT])
+def test_random_functions_do_under_jit_what_they_do_without(start):
+    assert fuzz("functions", start)["right"] >= COUNT - 1
+
+
+@pytest.mark.parametrize("generate", [random_program, random_schedule, random_function])
 def test_a_seed_always_gives_the_same_program(generate):
     assert generate(7) == generate(7) != generate(8)
 
