@@ -5,6 +5,7 @@ from typing import Any as _Any
 
 from tecomp import nd, ops, te
 from tecomp.api.build import build
+from tecomp.api.constants import constant
 from tecomp.api.kernel import Kernel
 from tecomp.api.load import load_module
 from tecomp.api.loop_program import auto_schedule, lower
@@ -49,6 +50,7 @@ __all__ = [
     "auto_schedule",
     "build",
     "clear_cache",
+    "constant",
     "context",
     "cpu",
     "device",

@@ -11,6 +11,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from tecomp.api.constants import folded
 from tecomp.api.timing import Timing, time_calls
 from tecomp.arith.evaluate import evaluate
 from tecomp.calls.arguments import parameters
@@ -49,9 +50,11 @@ class Kernel:
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
 
-    def __init__(self, definition: Definition) -> None:
-        self._definition = definition
+    def __init__(self, definition: Definition, *, fold: bool = True) -> None:
         self._target = parse_target(definition.target)
+        if fold:
+            definition = folded(definition, self._target, functools.partial(Kernel, fold=False))
+        self._definition = definition
         self._contract = derive_contract(definition.args, definition.name, definition.updates)
         self._caller = Caller(definition, self._contract, self._target)
         if definition.script is not None and definition.script.steps:

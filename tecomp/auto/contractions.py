@@ -9,12 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tecomp.arith.polynomial import Poly
 from tecomp.auto.reductions import BLOCK_TERMS, needs_blocks
 from tecomp.auto.work import Access, Work, cost
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import TRUE, Call, Expr, Read, Var
 from tecomp.schedule.formula import cotangent_product
 from tecomp.schedule.stage import Place
+from tecomp.target import Target
 
 _DEPTH = 512  # steps of the reduction between two visits to a tile's totals
 _PANEL_SHARE = 0.5  # of the second cache; rows and totals pass through the rest
@@ -70,9 +72,28 @@ def _around(work: Work, axis: Var) -> Contraction | None:
     return Contraction(batch, rows, columns, row_reads, column_reads)
 
 
+def panel_width(target: Target, lanes: int) -> int:
+    """The columns of the usual tile."""
+    return target.registers // 8 * lanes
+
+
+def _in_panels(work: Work, found: Contraction) -> bool:
+    """Whether the columns' side lies in panels already, as constant weights do."""
+    column, width = found.columns[-1], panel_width(work.target, work.lanes)
+    if len(found.columns) > 1 or (size := make.constant(work.size[column])) is None:
+        return False
+    if size <= width:
+        row = Poly.of(size)
+        return all(read.is_contiguous(column) and row in map(read.step, work.reducing) for read in found.column_reads)
+    panel, lane = make.floordiv(column, width), make.floormod(column, width)
+    return all(read.indices[0] is panel and read.indices[-1] is lane for read in found.column_reads)
+
+
 def streamed_read(work: Work, found: Contraction) -> Access | None:
     """The read to stream past the other, if one side is so thin that the contraction is a few dot products."""
     sizes = work.sizes
+    if _in_panels(work, found) and not sizes.at_most(work.volume(found.columns), work.lanes // 2):
+        return None
     for thin, (wide, *_) in ((found.rows, found.column_reads), (found.columns, found.row_reads)):
         count, along = work.volume(thin), any(wide.is_contiguous(axis) for axis in work.reducing)
         if along and thin is found.columns and sizes.few_and_long(count, 4, work.volume(work.reducing), _LONG_DOT):
@@ -116,11 +137,12 @@ def schedule_contraction(work: Work, found: Contraction) -> None:
     found = _by_image(work, found)
     height, width = work.volume(found.rows), work.volume(found.columns)
     few_rows = sizes.at_most(height, _FEW_ROWS)
-    streams = few_rows and all(read.is_contiguous(found.columns[-1]) for read in found.column_reads)
+    in_panels = _in_panels(work, found)
+    streams = not in_panels and few_rows and all(read.is_contiguous(found.columns[-1]) for read in found.column_reads)
     if sizes.at_most(width, work.lanes):
         tile_rows, tile_columns = _tile(work, found, 1, 8)
         streams = False
-    elif few_rows:
+    elif few_rows and not in_panels:
         vectors = 2 if sizes.at_most(width, 2 * work.lanes) else 3 if target.registers < 32 else 4
         tile_rows, tile_columns = _tile(work, found, vectors, 4)
     else:
@@ -152,7 +174,8 @@ def schedule_contraction(work: Work, found: Contraction) -> None:
     stage.vectorize(column)
     stage.accumulate_at(tiles[-1])
     if not streams:
-        stage.pack(row, blocks)
+        if not in_panels:
+            stage.pack(row, blocks)
         if _packs_rows(work, found):
             stage.pack(column, row_tiles)
     if needs_blocks(work) and not sizes.at_most(

@@ -10,14 +10,17 @@ from typing import Protocol
 from tecomp.auto.contractions import find_contraction, is_tiled
 from tecomp.auto.inlining import Site
 from tecomp.auto.reductions import main_read
+from tecomp.auto.sizes import constant_product
 from tecomp.auto.work import Work
 from tecomp.ir import make
 from tecomp.ir.expr import Call, Expr, Var
 from tecomp.ir.graph import Compute
+from tecomp.ir.traverse import reads
 from tecomp.schedule.stage import Place, Stage
 
 _MOST_STAGES = 32
 _CONTRACTION_ROWS = 96  # of a tile; each tile packs the other operand again, and must itself stay near the cache
+_LARGE_OPERAND = 1 << 16  # elements; more would push the rows of a tile out of the second cache
 _SHORT_ROW = 128  # elements; shorter rows go several at a time
 _SHORT_ROWS = 32
 _FEW_ROWS = 7  # too few to share among threads, if they are long
@@ -151,12 +154,19 @@ class RowGroup:
         if self._traits.is_contraction(stage):
             if not any(member.reduction and member not in self.contractions for member in self.shared):
                 return False  # with no reduction along its rows to feed, it is faster whole
+            if len(matched) < len(self._traits.axes(stage)) - 1 or self._shares_operand(stage, matched):
+                return False  # a row is a whole product, or every tile of rows would read the same weights again
             self.contractions.add(stage)
         self.shared[self.root] = self.shared[self.root][: len(matched)]
         self.shared[stage] = matched
         if any(site.indices[stage.axes.index(axis)].args for site in sites for axis in matched):
             self.repeated.add(stage)
         return True
+
+    def _shares_operand(self, stage: Stage, rows: Sequence[Var]) -> bool:
+        """Whether a large operand of fixed size is the same for all rows."""
+        sizes = [constant_product(read.tensor.shape) for read in reads(*stage.bodies) if read.free.isdisjoint(rows)]
+        return any(size is not None and size > _LARGE_OPERAND for size in sizes)
 
     def may_pay(self) -> bool:
         """At some sizes. A contraction that only reads the others is faster whole."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tecomp.errors import Location
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import Call, Expr, Read, Reduce, Var
+from tecomp.ir.expr import Call, Const, Expr, Read, Reduce, Var
 from tecomp.ir.traverse import reads, walk
 
 Shape = tuple[Expr, ...]
@@ -92,6 +92,15 @@ class Placeholder(Operation):
 
     def rebuilt(self, new: Rewriting) -> Operation:
         return Placeholder(self.name, new.sizes(self.outputs[0].shape), self.outputs[0].dtype, self.location)
+
+
+class Constant(Placeholder):
+    """A hidden input that never changes. It takes `array` for its own."""
+
+    def __init__(self, name: str, array: Any, location: Location | None = None) -> None:
+        super().__init__(name, [Const(size) for size in array.shape], array.dtype.name, location, array)
+        array.flags.writeable = False
+        self.identity = object()  # stands for it in a key, which must not keep the array alive
 
 
 class Compute(Operation):

@@ -37,6 +37,12 @@ def aligned_empty(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
         raise MemoryError(f"cannot allocate an array of shape {tuple(shape)} and dtype {dtype}") from None
 
 
+def aligned_copy(array: Array, dtype: np.dtype[Any] | None = None) -> Array:
+    copy = aligned_empty(array.shape, array.dtype if dtype is None else dtype)
+    copy[...] = array
+    return copy
+
+
 def new_output(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
     small = math.prod([size or 1 for size in shape]) * dtype.itemsize < LARGE_BYTES
     return np.empty(shape, dtype) if small else aligned_empty(shape, dtype)

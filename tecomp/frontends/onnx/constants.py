@@ -8,12 +8,14 @@ from tecomp import ops
 from tecomp.frontends.onnx.reading import Array
 from tecomp.ir import graph
 from tecomp.ir.expr import Const
-from tecomp.lang.tensor import Tensor
+from tecomp.lang.tensor import Tensor, wrap
 
 
-def constant(array: Array) -> Tensor:
-    """One number is written into the formulas, where it simplifies them. Anything larger is a hidden input."""
-    return ops.full(array.shape, array.item(), array.dtype) if array.size == 1 else ops.asarray(array)
+def constant(array: Array, name: str = "constant") -> Tensor:
+    """One number is written into the formulas, where it simplifies them. Anything larger keeps the array."""
+    if array.size == 1:
+        return ops.full(array.shape, array.item(), array.dtype)
+    return wrap(graph.Constant(name, array).outputs[0])
 
 
 def literal(tensor: Tensor) -> Const | None:

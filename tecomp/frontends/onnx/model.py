@@ -79,7 +79,7 @@ class Model:
             names = [value.name for value in (*proto.graph.input, *proto.graph.initializer)]
             names += [tensor.values.name for tensor in proto.graph.sparse_initializer]
             Translator(proto, Evaluator({}, None, None)).outputs(dict.fromkeys(names))
-        self._weights = {tensor.name: constant(array_of(tensor)) for tensor in proto.graph.initializer}
+        self._weights = {tensor.name: constant(array_of(tensor), tensor.name) for tensor in proto.graph.initializer}
         self._inputs = Inputs(proto.graph.input, optional=set(self._weights))
         self._output_names = tuple([value.name for value in proto.graph.output])
         # A message's memory is freed only with the message, so a copy without the weights takes its place.
