@@ -181,7 +181,7 @@ def test_a_guarded_read_needs_no_check_and_touches_nothing_outside(target):
     A = te.placeholder((n,))
     padded = te.compute((n + 2,), lambda i: te.if_then_else(te.any(i < 1, i > n), 0, A[i - 1]))
     kernel = tecomp.build([A, padded], target=target)
-    assert not derive_contract([A.node, padded.node], "pad").checked
+    assert not derive_contract([A.node, padded.node], "pad").body.checked
     for length in (0, 1, 8, LENGTH):
         a = np.arange(1, length + 1, dtype="float32")
         for end in ENDS:

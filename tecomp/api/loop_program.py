@@ -11,6 +11,7 @@ from tecomp.errors import DefinitionError, deep_stack, public
 from tecomp.ir import graph
 from tecomp.ir.expr import Var
 from tecomp.ir.printer import format_procedure
+from tecomp.ir.program import FunctionCall
 from tecomp.ir.script import Script
 from tecomp.lang.expr import Expr
 from tecomp.lang.tensor import Tensor
@@ -51,7 +52,8 @@ class LoopProgram:
 def _whole_plan(args: Arguments, script: Script | None, auto: bool, target: str, name: str) -> Plan:
     """Of the whole graph as one function."""
     with deep_stack:
-        (call,) = whole_program(derive_contract(args, name), script, auto).steps
+        (call,) = whole_program(derive_contract(args, name).body, script, auto).steps
+    assert isinstance(call, FunctionCall)
     return typical_plan(call.function, parse_target(target))
 
 

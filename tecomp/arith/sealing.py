@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence, Set
 
-from tecomp.arith.conditions import compares_integers, is_index_operation
+from tecomp.arith.conditions import compares_integers, index_divisors, is_index_operation
 from tecomp.arith.polynomial import Poly
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import Call, Cast, Const, Expr, Reduce, Reinterpret, Var
@@ -33,6 +33,11 @@ def _huge_parts(roots: Sequence[Expr], unbounded: Set[Var]) -> list[Expr]:
 
     nodes = walk(*roots, enter=is_index_operation)
     return [node for node in nodes if node.dtype == dtypes.INDEX and not is_index_operation(node) and is_huge(node)]
+
+
+def may_be_huge(value: Expr, unbounded: Set[Var]) -> bool:
+    """Whether a comparison with it would have to be evaluated as written."""
+    return bool(_huge_parts([value], unbounded)) or index_divisors(Call("lt", value, value)) is None
 
 
 def seal(bodies: Sequence[Expr], axes: Sequence[Var], unbounded: Set[Var]) -> tuple[Expr, ...]:

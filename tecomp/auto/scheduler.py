@@ -14,7 +14,7 @@ from tecomp.auto.thin import schedule_thin
 from tecomp.auto.tiny import schedule_tiny, tiny_axes
 from tecomp.auto.work import Context, Work
 from tecomp.ir.expr import Reduce
-from tecomp.ir.graph import Callback, Compute, Scatter, Tensor
+from tecomp.ir.graph import Compute, Scatter, Tensor
 from tecomp.ir.traverse import walk
 from tecomp.schedule.formula import Inliner
 from tecomp.schedule.restaging import lift_reductions
@@ -51,7 +51,7 @@ def choose_stored(schedule: Schedule, outputs: Sequence[Tensor]) -> tuple[Sites,
     """Inline what is worth it. Gives where each stage that is left is read, and the stages that must exist whole."""
     _lift(schedule, outputs)
     order = schedule.order(outputs)
-    whole = [*outputs, *[tensor for stage in order if isinstance(stage.op, Callback) for tensor in stage.inputs]]
+    whole = [*outputs, *[tensor for stage in order if stage.op.is_opaque for tensor in stage.inputs]]
     stored = {*[schedule.producers[tensor] for tensor in whole], *[stage for stage in order if stage.pinned]}
     return inline(schedule, order, stored), stored
 

@@ -144,7 +144,7 @@ def _differentiate(op: graph.Operation, cotangents: Cotangents) -> None:
         if heads and isinstance(op, graph.OpCall):
             _differentiate_call(op, heads, cotangents)
         elif heads:
-            raise GradientError(f"{op.label} has no gradient: it is a callback")
+            raise GradientError(f"{op.label} has no gradient: it is a {type(op).__name__.lower()}")
 
 
 def _differentiate_call(op: graph.OpCall, heads: Mapping[graph.Tensor, graph.Tensor], cotangents: Cotangents) -> None:

@@ -16,6 +16,7 @@ from tecomp.contract import Contract
 from tecomp.contract.messages import assignments
 from tecomp.errors import public
 from tecomp.ir import frame
+from tecomp.ir.control import all_operations
 from tecomp.ir.expr import Var
 from tecomp.ir.graph import Callback, Tensor
 from tecomp.ir.program import Program
@@ -43,11 +44,12 @@ class Executable:
         self, definition: Definition, contract: Contract, target: Target, hidden: Mapping[Tensor, Any]
     ) -> None:
         self._definition, self._contract, self._target = definition, contract, target
-        self._slots = CallFrame(contract.arrays, contract.variables)
+        self._slots = CallFrame(contract.arrays, contract.variables, contract.inner_variables)
         self._sites: dict[int, int] = {}  # the program's, once there is one
         self._fail = public(functools.partial(_raise_failure, contract, self._slots, self._sites))
         self.entry = Entry(self._slots, hidden, self._fail)
-        self._native = self.entry.available and not any(isinstance(op, Callback) for op in contract.operations)
+        calls_python = any(isinstance(op, Callback) for op in all_operations(contract.operations))
+        self._native = self.entry.available and not calls_python
         self._libraries: dict[Form, Library] = {}
 
     @lazy
@@ -99,7 +101,7 @@ class Executable:
         return RUN, definition, self.program.key, repr(self._target), repr(form), repr(self._native)
 
     def _compile(self, form: Form) -> bytes:
-        procedures = {RUN: lower_program(self.program, self._slots)}
+        procedures = {RUN: lower_program(self.program, self._slots, self._target)}
         if self._native:
             named = [self._contract.keywords[name] for name in form.names]
             procedures[BINDER] = binder(self._contract, self._slots, form.with_outputs, named, in_python=True)
@@ -116,6 +118,8 @@ def _raise_failure(
         raise KeyboardInterrupt
     values = slots.values(address)
     if status == frame.OUT_OF_MEMORY:
-        raise MemoryError(f"{contract.name} cannot allocate its scratch memory{assignments(values, values)}")
+        raise MemoryError(
+            f"{contract.name} cannot allocate its scratch memory{assignments(contract.variables, values)}"
+        )
     detail = ctypes.c_int64.from_address(address + 8 * frame.DETAIL).value
     raise contract.sites[sites[status]].error(detail, values)

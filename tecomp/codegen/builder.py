@@ -109,6 +109,7 @@ class Scope:
         self.depth: int = depth
         self.repeats = repeats
         self.ended = False
+        self.after = f"{label}.after"  # of a loop: the block that follows it
         self.lines: list[str] = []
         self.variables: dict[Value, tuple[Value, Value]] = {}  # of a loop: for each step, a variable and its start
 
@@ -283,8 +284,7 @@ class Builder:
                 for step, (variable, _) in scope.variables.items()
             ]
             again = self.binary("icmp ne", following[0], stop)
-        after = self.fresh("b")
-        ways = f"label %{scope.first}, label %{after}"
+        ways = f"label %{scope.first}, label %{scope.after}"
         self.line(f"br {self.binary('icmp slt', start, stop)}, {ways}{_odds(steps, 1)}")
         outer = self.scopes[-1]
         phis = [
@@ -292,7 +292,13 @@ class Builder:
             for (variable, first), later in zip(scope.variables.values(), following, strict=True)
         ]
         outer.lines += [f"{scope.first}:", *phis, *scope.lines, f"br {again}, {ways}{_odds(steps - 1, 1)}"]
-        self.start_block(after)
+        self.start_block(scope.after)
+
+    def break_if(self, condition: Value) -> None:
+        """Directly inside a loop."""
+        onward = self.fresh("b")
+        self.line(f"br {condition}, label %{self.scopes[-1].after}, label %{onward}{_odds(1, 16)}")
+        self.start_block(onward)
 
     def multiple(self, depth: int, factor: Value) -> Value:
         """The counter of the loop at `depth` times a factor from outside it, kept up by additions."""

@@ -13,8 +13,10 @@ from tecomp.codegen.polling import Polling
 from tecomp.ir import dtypes, frame, make
 from tecomp.ir.expr import ZERO, Call, Var
 from tecomp.ir.loops import (
+    Alias,
     Allocate,
     Block,
+    Break,
     Buffer,
     Dispatch,
     Fail,
@@ -79,6 +81,10 @@ class Writer:
                 evaluator.when(
                     condition, lambda: self.block(then), (lambda: self.block(otherwise)) if otherwise else None
                 )
+            case Break(condition):
+                f.break_if(evaluator.value(condition))
+            case Alias(buffer, memory):
+                f.bind(buffer, *f.lookup(memory))
             case Allocate(buffer):
                 self._allocate(buffer)
             case Free(buffer):

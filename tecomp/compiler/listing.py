@@ -24,29 +24,31 @@ class Listing:
         program = self._program
         with deep_stack:
             texts = [format_procedure(plan.readable(program.names[key])) for key, plan in self._plans.items()]
-            return "\n\n".join([*texts, *[format_program(program)] * (len(program.steps) > 1)])
+            return "\n\n".join([*texts, *[format_program(program)] * (len(program.steps) > 1 or bool(program.regions))])
 
     def llvm(self) -> str:
         variants = [plan.variant(plan.answers) for plan in self._plans.values()]
         return emit_module({f"tecomp_variant{number}": each for number, each in enumerate(variants)}, self._target)
 
     def explanation(self) -> str:
-        program, calls = self._program, Counter([step.function.key for step in self._program.steps])
+        program, calls = self._program, Counter([step.function.key for step in self._program.calls])
         with deep_stack:
             stories = {key: explain(plan.schedule, plan.stages, plan.nests) for key, plan in self._plans.items()}
-            if len(program.steps) == 1 and not program.scratch:
+            if len(program.steps) == 1 and not program.scratch and not program.regions:
                 return "\n".join(*stories.values())
             lines = []
             for key, story in stories.items():
                 times = "once" if calls[key] == 1 else f"{calls[key]} times"
-                lines += [f"function {program.names[key]}, called {times}:", *[f"  {line}" for line in story]]
-            shared = [f"  {describe_buffer(buffer, Facts())}" for buffer in program.scratch]
+                used = "in the program" if program.regions else "called"
+                lines += [f"function {program.names[key]}, {used} {times}:", *[f"  {line}" for line in story]]
+            shared = [f"  {describe_buffer(buffer, Facts())}" for part in program.programs for buffer in part.scratch]
+            lines += [format_program(program)] * bool(program.regions)
             return "\n".join([*lines, "scratch between functions:" + ("" if shared else " none"), *shared])
 
     def groups(self) -> list[list[Operation]]:
         """The user's operations that each loop nest computes, in the order in which the nests run."""
         groups = []
-        for step in self._program.steps:
+        for step in self._program.calls:
             plan = self._plans[step.function.key]
             own = dict(zip(plan.function.operations, step.function.operations, strict=True))
             groups += [[step.origins[own[op]] for op in group if own.get(op) in step.origins] for group in plan.groups]

@@ -2,55 +2,177 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
+from tecomp.compiler.inlining import Argument, inlined
+from tecomp.contract.sizes import facts_of
+from tecomp.errors import deep_stack
 from tecomp.ir import dtypes, frame, make
-from tecomp.ir.expr import Const, Expr
-from tecomp.ir.graph import Tensor
-from tecomp.ir.loops import Allocate, Buffer, Dispatch, Free, If, Procedure, Stmt, scratch
-from tecomp.ir.program import FunctionCall, Program
+from tecomp.ir.control import Branch, Control, Loop
+from tecomp.ir.expr import TRUE, ZERO, Const, Expr, Load, Var
+from tecomp.ir.graph import Shape, Tensor
+from tecomp.ir.loops import (
+    Alias,
+    Allocate,
+    Block,
+    Break,
+    Buffer,
+    Dispatch,
+    Fail,
+    For,
+    Free,
+    If,
+    Let,
+    Procedure,
+    Stmt,
+    scratch,
+)
+from tecomp.ir.program import ControlStep, FunctionCall, Program
 from tecomp.runtime.frames import DENSE, CallFrame, FunctionFrame, as_word
+from tecomp.target import Target
 
 RUN = "tecomp_run"
 
 
-def lower_program(program: Program, slots: CallFrame) -> Procedure:
+def lower_program(program: Program, slots: CallFrame, target: Target) -> Procedure:
     """It calls the function at position k of `program.functions` through the table with that number."""
-    given = [scratch(tensor.name, tensor.dtype, tensor.shape, "argument") for tensor in program.arrays]
-    buffers = dict(zip(program.arrays, given, strict=True))
-    before: defaultdict[int, list[Stmt]] = defaultdict(list)
-    after: defaultdict[int, list[Stmt]] = defaultdict(list)
-    for tensor, life in program.scratch.items():
-        buffers[tensor] = scratch(tensor.name, tensor.dtype, tensor.shape)
-        before[life[0]].append(Allocate(buffers[tensor]))
-        after[life[-1]].append(Free(buffers[tensor]))
+    with deep_stack:
+        return _Lowering(program, slots, target).procedure()
 
-    numbers = {key: number for number, key in enumerate(program.functions)}
-    callees = {key: FunctionFrame(function) for key, function in program.functions.items()}
-    most = max([len(program.functions[key].arrays) + len(callee.scalars) for key, callee in callees.items()])
-    passed = scratch("arguments", dtypes.INDEX, [Const(frame.HEADER + most)])
-    body: list[Stmt] = [Allocate(passed)]
-    sites = callbacks = 0
-    for position, step in enumerate(program.steps):
-        homes, key = [program.buffers[tensor] for tensor in step.arrays], step.function.key
-        arguments: tuple[Buffer | Expr | None, ...] = (
-            *[buffers[home] for home in homes],
-            *_scalars(step, homes, slots, callees[key], callbacks),
+
+@dataclass(frozen=True)
+class _Loops:
+    """The loops around a step. Memory that every trip would ask for is allocated once, before them, in `hoisted`."""
+
+    variables: frozenset[Var]  # those that exist before the outermost
+    hoisted: list[Buffer]
+
+
+class _Lowering:
+    def __init__(self, program: Program, slots: CallFrame, target: Target) -> None:
+        self._program, self._slots, self._target = program, slots, target
+        self._given = {x: scratch(x.name, x.dtype, x.shape, "argument") for x in program.arrays}
+        self._buffers = dict(self._given)
+        self._numbers = {key: number for number, key in enumerate(program.functions)}
+        self._callees = {key: FunctionFrame(function) for key, function in program.functions.items()}
+        sizes = [len(program.functions[key].arrays) + len(callee.scalars) for key, callee in self._callees.items()]
+        self._passed = scratch("arguments", dtypes.INDEX, [Const(frame.HEADER + max(sizes, default=0))])
+        self._first_site = _offsets(program, [len(call.sites) for call in program.calls])
+        self._first_callback = _offsets(program, [len(call.function.callbacks) for call in program.calls])
+        self._reported = {site: number for number, site in program.sites.items()}
+        self._fetched: dict[Expr, Var] = {}  # what is loaded from the frame once, before all loops
+        self._depth = 0  # of loops
+
+    def procedure(self) -> Procedure:
+        body = self._block(self._program, {}, None)
+        fetches = [Let(var, word) for word, var in self._fetched.items()]
+        statements = (Allocate(self._passed), *fetches, *body)
+        return self._slots.procedure(self._program.name, statements, list(self._given.values()))
+
+    def _block(self, program: Program, outer: Mapping[Tensor, Tensor], loops: _Loops | None) -> Block:
+        """`outer` has the buffers of a region's arrays."""
+        before: defaultdict[int, list[Stmt]] = defaultdict(list)
+        after: defaultdict[int, list[Stmt]] = defaultdict(list)
+        for tensor, life in program.scratch.items():
+            shape = _lasting_shape(tensor.shape, program, loops.variables) if loops else None
+            buffer = self._buffers[tensor] = scratch(tensor.name, tensor.dtype, shape or tensor.shape)
+            if loops and shape is not None:
+                loops.hoisted.append(buffer)
+            else:
+                before[life[0]].append(Allocate(buffer))
+                after[life[-1]].append(Free(buffer))
+        body: list[Stmt] = [If(failure, (Fail(self._reported[site]),)) for failure, site in program.checks]
+        for position, step in enumerate(program.steps):
+            inner = self._call(step) if isinstance(step, FunctionCall) else self._control(step, program, outer, loops)
+            body += [*before[position], *inner, *after[position]]
+        return tuple(body)
+
+    def _control(
+        self, step: ControlStep, program: Program, outer: Mapping[Tensor, Tensor], loops: _Loops | None
+    ) -> Block:
+        op, regions = step.op, program.regions[step.op]
+        homes = [outer.get(program.buffers[tensor], program.buffers[tensor]) for tensor in step.passed]
+
+        def region(number: int, loops: _Loops | None) -> Block:
+            homes_inside = dict(zip(regions[number].arrays, homes, strict=True))
+            return (*self._noted(op, regions[number]), *self._block(regions[number], homes_inside, loops))
+
+        if isinstance(op, Loop):
+            around = loops or _Loops(frozenset(program.variables), [])
+            self._depth += 1
+            loop = self._loop(op, homes, region(0, around))
+            self._depth -= 1
+            return (loop,) if loops else (*map(Allocate, around.hoisted), loop, *map(Free, around.hoisted))
+        if isinstance(op, Branch):  # an arm that is never taken must not ask for memory, so nothing is hoisted
+            fetch, flag = ((), TRUE) if op.flag is None else self._scalar(homes[op.flag], "bool")
+            return (*fetch, If(make.all_of([op.condition, flag]), region(0, None), region(1, None)))
+        assert op.defines is not None
+        fetch, value = self._scalar(homes[0], dtypes.INDEX)
+        value = make.maximum(value, 0) if op.defines.nonnegative else value
+        return (*fetch, Let(op.defines, value), *region(0, loops))
+
+    def _loop(self, op: Loop, homes: Sequence[Tensor], body: Block) -> For:
+        if op.flag is not None:
+            fetch, flag = self._scalar(homes[op.flag], "bool")
+            body = (*fetch, Break(make.negate(flag)), *body)
+        if op.step == 1:
+            return For(op.index, op.trips, body, start=op.start)
+        trip = Var("trip", nonnegative=True)
+        return For(trip, op.trips, (Let(op.index, make.add(op.start, make.mul(trip, op.step))), *body))
+
+    def _scalar(self, home: Tensor, dtype: str) -> tuple[Block, Expr]:
+        view = scratch(home.name, dtype, (), "argument")
+        return (Alias(view, self._buffers[home]),), Load(view, (ZERO,))
+
+    def _noted(self, op: Control, region: Program) -> Block:
+        return (self._slots.store(self._slots.inner[op.defines], op.defines),) if op.defines and region.sites else ()
+
+    def _argument(self, home: Tensor) -> Argument:
+        buffer, slots = self._buffers[home], self._slots
+        if home not in self._given:
+            return Argument(buffer, Const(DENSE), None)
+        layout, strides = slots.load(slots.layout[home]), list(map(slots.load, slots.strides[home]))
+        if not self._depth:
+            return Argument(buffer, layout, strides)
+        # The frame need not hold the strides of a dense array.
+        strides = [make.select(make.eq(layout, DENSE), *pair) for pair in zip(buffer.strides, strides, strict=True)]
+        words = [self._fetched.setdefault(word, Var("word")) for word in (layout, *strides)]
+        return Argument(buffer, words[0], words[1:])
+
+    def _call(self, step: FunctionCall) -> Block:
+        homes, key = self._program.calls[step], step.function.key
+        arrays = list(map(self._argument, homes))
+        scalars = self._callees[key].arranged(
+            list(map(as_word, step.values)),
+            [array.layout for array in arrays],
+            [array.strides or [None] * len(x.shape) for array, x in zip(arrays, step.arrays, strict=True)],
+            Const(self._first_callback[step]),
         )
-        call: Stmt = Dispatch(numbers[key], passed, arguments, sites)
-        if step.is_copy and homes[0] in program.overwrites.get(homes[1], ()):
-            call = If(make.ne(*[slots.load(slots.address[home]) for home in homes]), (call,))
-        body += [*before[position], call, *after[position]]
-        sites, callbacks = sites + len(step.sites), callbacks + len(step.function.callbacks)
-    return slots.procedure(program.name, tuple(body), given)
+        arguments = (*[array.memory for array in arrays], *scalars)
+        call: Block = (Dispatch(self._numbers[key], self._passed, arguments, self._first_site[step]),)
+        if self._depth and (found := inlined(step, arrays, self._first_site[step], self._target)):
+            guard, body = found
+            call = body if guard is TRUE else (If(guard, body, call),)
+        if step.is_copy and homes[0] in self._program.overwrites.get(homes[1], ()):
+            call = (If(make.ne(*[self._slots.load(self._slots.address[home]) for home in homes]), call),)
+        return call
 
 
-def _scalars(
-    step: FunctionCall, homes: list[Tensor], slots: CallFrame, callee: FunctionFrame, first_callback: int
-) -> tuple[Expr | None, ...]:
-    layouts = [slots.load(slots.layout[home]) if home in slots.layout else Const(DENSE) for home in homes]
-    strides = [
-        list(map(slots.load, slots.strides[home])) if home in slots.strides else [None] * len(tensor.shape)
-        for tensor, home in zip(step.arrays, homes, strict=True)
-    ]
-    return callee.arranged(list(map(as_word, step.values)), layouts, strides, Const(first_callback))
+def _offsets(program: Program, counts: Sequence[int]) -> dict[FunctionCall, int]:
+    return dict(zip(program.calls, itertools.accumulate(counts, initial=0), strict=False))
+
+
+def _lasting_shape(shape: Shape, region: Program, known: frozenset[Var]) -> Shape | None:
+    """One in the `known` variables that has room for `shape` at every trip, if that wastes little."""
+    varying = [size for size in shape if size.free]
+    if all(size.free <= known for size in varying):
+        return shape
+    if len(varying) > 1:
+        return None
+    facts = facts_of(region.preconditions, frozenset())
+    lengths = dict.fromkeys([size for array in region.arrays for size in array.shape if size.free <= known])
+    room = next((length for length in lengths if facts.prove(make.le(varying[0], length))), None)
+    return None if room is None else tuple([room if size.free else size for size in shape])

@@ -11,43 +11,56 @@ from tecomp.contract.in_kernel import KernelCheck, with_checks
 from tecomp.contract.messages import Fault, Site, Subject
 from tecomp.contract.scopes import Scope
 from tecomp.contract.search import Search
+from tecomp.contract.sizes import Check
 from tecomp.contract.sufficient import Safety, Sufficiency
 from tecomp.contract.uses import Place, Use, uses
+from tecomp.ir import make
 from tecomp.ir.expr import FALSE, TRUE, Expr
-from tecomp.ir.graph import Operation
+from tecomp.ir.graph import Operation, Scatter
 from tecomp.ir.printer import format_expr
 from tecomp.ir.traverse import replace
 
 _FAULTS: tuple[Fault, ...] = ("outside", "zero divisor", "overflow")
 
+Sites = dict[int, Site | Check]  # by the numbers that compiled code reports, from 1
+
+
+def add_site(sites: Sites, site: Site | Check) -> int:
+    sites[len(sites) + 1] = site
+    return len(sites)
+
 
 class Accesses:
-    """Raises the error of a use that fails whatever the call."""
+    """Raises the error of a use that fails whatever the call. Adds the ways in which the kernel may fail to `sites`."""
 
-    def __init__(self, operations: Sequence[Operation], facts: Facts, faults: Faults) -> None:
+    def __init__(self, operations: Sequence[Operation], facts: Facts, faults: Faults, sites: Sites) -> None:
         self._faults, self._sufficiency = faults, Sufficiency(faults)
         self.searches: list[tuple[Expr, Search]] = []  # each with a condition that makes it needless
-        self.sites: dict[int, Site] = {}
+        self._sites = sites
         self._bounds: dict[Expr, Subject] = {}
         self._numbered: dict[tuple[Operation, Place], KernelCheck] = {}
+        self._subjects: dict[KernelCheck, Subject] = {}
         self._in_kernel: dict[Operation, dict[Place, KernelCheck]] = defaultdict(dict)
         for op in operations:
             for use in uses(op, Scope(facts)):
-                if not use.by_data:
-                    self._at_call(use, self._sufficiency.ways(use.scope, use.value, use.limit))
-                    continue
-                check = self._number(use)
-                if not self._settled_without_data(use):
-                    self._in_kernel[use.subject.op][use.place] = check
+                self._settle(use)
         self.checked = {op: with_checks(op, checks) for op, checks in self._in_kernel.items()}
+
+    def _settle(self, use: Use) -> None:
+        if not use.by_data:
+            self._at_call(use, self._sufficiency.ways(use.scope, use.value, use.limit))
+            return
+        check = self._number(use)
+        if not self._settled_without_data(use):
+            self._in_kernel[use.subject.op][use.place] = check
 
     def _number(self, use: Use) -> KernelCheck:
         """Sites are numbered whether or not they are proved, so that stored code never depends on the prover."""
         key = use.subject.op, use.place
         if key not in self._numbered:
-            numbers = range(len(self.sites) + 1, len(self.sites) + 1 + len(_FAULTS))
-            self.sites.update(zip(numbers, [Site(use.subject, fault, ()) for fault in _FAULTS], strict=True))
+            numbers = [add_site(self._sites, Site(use.subject, fault, ())) for fault in _FAULTS]
             self._numbered[key] = KernelCheck(use.limit, *numbers)
+            self._subjects[self._numbered[key]] = use.subject
         return self._numbered[key]
 
     def _at_call(self, use: Use, ways: list[Safety]) -> None:
@@ -79,4 +92,29 @@ class Accesses:
                 shortcut = "" if condition is FALSE else f"{text}, or else "
                 lines.append(f"at the call: {shortcut}a search, since {subject}")
         checks = [check for checks in self._in_kernel.values() for check in checks.values()]
-        return lines + [f"in the kernel: {self.sites[check.outside].subject}" for check in checks]
+        return lines + [f"in the kernel: {self._subjects[check]}" for check in checks]
+
+
+class RegionAccesses(Accesses):
+    """Those of a region, whose variables change while the kernel runs. What is not proved is checked in the kernel.
+
+    `failures` are conditions on the variables, each with its site, that must not hold when the region starts.
+    """
+
+    def __init__(self, operations: Sequence[Operation], facts: Facts, faults: Faults, sites: Sites) -> None:
+        self.failures: list[tuple[Expr, int]] = []
+        super().__init__(operations, facts, faults, sites)
+
+    def _settle(self, use: Use) -> None:
+        if use.limit is None and isinstance(use.place[0], Scatter):  # the extent of an axis, which is no formula
+            site = add_site(self._sites, Site(use.subject, "overflow", ()))
+            self.failures.append((self._faults.overflow(use.value), site))
+            return
+        check = self._number(use)
+        scope = use.scope.without_data(use.expressions) if use.by_data else use.scope
+        ways = self._sufficiency.ways(scope, use.value, use.limit) if scope else []
+        fits = either([way.fits for way in ways if way.inside is TRUE])
+        if fits is TRUE or fits.free:
+            self.failures.append((make.negate(fits), check.overflow))
+        elif not use.by_data or Safety(TRUE, TRUE) not in self._sufficiency.ways(use.scope, use.value, use.limit):
+            self._in_kernel[use.subject.op][use.place] = check

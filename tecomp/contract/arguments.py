@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from tecomp.contract.sizes import sizes_of
 from tecomp.errors import DefinitionError
 from tecomp.ir import dtypes, limits
+from tecomp.ir.control import Control
 from tecomp.ir.expr import Expr, Reduce, Var
 from tecomp.ir.graph import Operation, Placeholder, Scan, Tensor, copy_of
 from tecomp.ir.traverse import walk
@@ -90,10 +91,12 @@ def variables_of(args: Sequence[Tensor | Var], operations: Sequence[Operation], 
     found = dict.fromkeys([arg for arg in args if isinstance(arg, Var)])
     for op in operations:
         roots = [*[size for _, _, size in sizes_of(op)], *[each.condition for each in op.requires], *op.expressions()]
+        roots += op.captured if isinstance(op, Control) else ()
         new = {var for root in roots for var in root.free if var not in found and var not in op.axes}
         if new:
             found.update(dict.fromkeys([var for var in _appearances(roots) if var in new]))
     for var in found:
+        assert var.source is None, f"nothing binds {var.name}, which data decides"
         if dtypes.is_complex(var.dtype):
             raise DefinitionError(f"{name}: the variable {var.name} is complex; use a placeholder of shape ()")
     return tuple(found)

@@ -8,10 +8,11 @@ from typing import Any
 
 from tecomp.arith.evaluate import evaluate
 from tecomp.arith.polynomial import Poly
-from tecomp.contract.accesses import Accesses
+from tecomp.contract.accesses import Accesses, Sites
 from tecomp.contract.arguments import check_list, hidden_inputs, updated_arrays, variables_of, with_cells
 from tecomp.contract.binding import Binding, Checks
 from tecomp.contract.messages import Values
+from tecomp.contract.regions import Body, Regions
 from tecomp.contract.sizes import Sizes, byte_counts, facts_of
 from tecomp.contract.solving import Equation, solve
 from tecomp.errors import deep_stack
@@ -49,8 +50,12 @@ class Contract:
         stage_checks += [check for pair in self.updates.items() for check in sizes.of_update(*pair)]
         self.conditions = tuple(sizes.conditions)  # they hold once a call has passed the checks
         self.facts = facts_of(self.conditions, frozenset(self.variables) - _lengths(self.arrays))
-        self._accesses = accesses = Accesses(self.operations, self.facts, sizes.faults)
-        self.checked, self.sites = accesses.checked, accesses.sites
+        self.sites: Sites = {}
+        self._accesses = accesses = Accesses(self.operations, self.facts, sizes.faults, self.sites)
+        self.body = Body(name, self.arrays, self.updates, self.variables, self.conditions, self.facts, accesses.checked)
+        self._regions = regions = Regions(self.body, self.operations, self.sites)
+        self.inner_variables = tuple(regions.variables)  # those that loops and data give their values
+        stage_checks += regions.checks()
         memory = byte_counts([tensor for op in stages for tensor in op.outputs], given, self.outputs)
         self._checks = Checks(input_checks, stage_checks, accesses.searches, list(memory))
         self._bindings: dict[tuple[bool, tuple[Var, ...]], Binding] = {}
@@ -83,7 +88,7 @@ class Contract:
     def describe(self) -> list[str]:
         """The checks that remain, besides those of the arrays' own shapes and those for overflow."""
         with deep_stack:
-            return [*self._sizes.describe(), *self._accesses.describe()]
+            return [*self._sizes.describe(), *self._accesses.describe(), *self._regions.described]
 
 
 def _lengths(arrays: Sequence[Tensor]) -> set[Var]:

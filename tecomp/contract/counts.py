@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tecomp.contract import Contract
 from tecomp.ir import dtypes, make
+from tecomp.ir.control import Control
 from tecomp.ir.expr import Call, Const, Expr, Reduce
 from tecomp.ir.graph import Operation, Placeholder, Scan
 from tecomp.ir.traverse import walk
@@ -36,6 +37,8 @@ def _count(contract: Contract, weight: Callable[[Expr], int], stored: int) -> Ex
                 terms[extents + inner] += each
         return terms
 
+    if any(isinstance(op, Control) for op in contract.operations):
+        return None
     terms = Terms()
     for op in _stages(contract.operations):
         for tensor in op.outputs:

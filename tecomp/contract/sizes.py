@@ -8,9 +8,10 @@ from typing import NamedTuple
 from tecomp.arith.conditions import DIVISIONS, conjuncts, is_index_operation
 from tecomp.arith.evaluate import evaluate
 from tecomp.arith.facts import Facts
-from tecomp.contract.faults import Faults
+from tecomp.contract.faults import Faults, either
 from tecomp.contract.messages import Refusal, Values, assignments
 from tecomp.ir import dtypes, make
+from tecomp.ir.control import Control, Loop
 from tecomp.ir.expr import FALSE, Call, Const, Expr, Var
 from tecomp.ir.graph import Operation, Requirement, Scan, Scatter, Tensor
 from tecomp.ir.printer import format_expr, format_shape
@@ -24,6 +25,10 @@ class Check(NamedTuple):
     refusal: Refusal
     explain: Callable[[Values], str]
 
+    def error(self, detail: int, values: Values) -> Exception:
+        """As a `Site` gives it."""
+        return self.refusal.error(self.explain(values))
+
 
 def check(failure: Expr, refusal: Refusal, explain: Callable[[Values], str], *shown: Expr) -> Iterator[Check]:
     """The check, unless constants settle it here. Its message ends with the values of the variables in `shown`."""
@@ -31,6 +36,10 @@ def check(failure: Expr, refusal: Refusal, explain: Callable[[Values], str], *sh
         yield Check(failure, refusal, lambda values: explain(values) + assignments(free_variables(shown), values))
     elif failure is not FALSE and evaluate(failure, {}):
         raise refusal.error(explain({}))
+
+
+def saying(message: str) -> Callable[[Values], str]:
+    return lambda values: message
 
 
 def sizes_of(op: Operation) -> Iterator[tuple[str, int, Expr]]:
@@ -78,9 +87,26 @@ class Sizes:
                 yield from self._size(label, axis, size)
         for requirement in _scan_requirements(op) if isinstance(op, Scan) else ():
             yield from self._requirement(op, requirement)
+        if isinstance(op, Control):
+            yield from self._of_control(op)
+
+    def _of_control(self, op: Control) -> Iterator[Check]:
+        what, formulas = (
+            ("range", [op.start, op.stop, op.trips]) if isinstance(op, Loop) else ("test", op.expressions())
+        )
+        faults = {"has a divisor of 0": self._exact.zero_divisor, "overflows int64": self._exact.overflow}
+        for fault, test in faults.items():
+            message = f"{op.label}: its {what} {fault}"
+            yield from check(either(map(test, formulas)), Refusal.SHAPE, saying(message), *formulas)
+        if isinstance(op, Loop) and op.index.nonnegative:
+            lowest = make.le(0, op.start) if op.step > 0 else make.le(-1, op.stop)
+            yield from self._requirement(op, Requirement(lowest))
+        for region in op.regions:
+            for parameter, argument in zip(region.parameters, op.arguments, strict=True):
+                yield from self.of_update(parameter, argument)
 
     def of_update(self, array: Tensor, result: Tensor) -> Iterator[Check]:
-        message = f"its shape, {format_shape(result.shape)}, must be that of {array.name}, which it updates"
+        message = f"its shape, {format_shape(result.shape)}, must be that of {array.name}, {format_shape(array.shape)}"
         for size, room in zip(result.shape, array.shape, strict=True):
             if size is not room:
                 yield from self._requirement(result.op, Requirement(make.eq(size, room), message))

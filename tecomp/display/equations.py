@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tecomp.ir import graph, make
+from tecomp.ir.control import Control
 from tecomp.ir.expr import ZERO, Const, Expr, Range, Read, Reduce, Reducer, Select, Var
 from tecomp.ir.graph import Operation, Tensor
 from tecomp.ir.printer import Printer
@@ -82,7 +83,7 @@ def _equation(tensor: Tensor, scans: dict[Tensor, Tensor]) -> Equation:
             return Equation(tensor, axes, Select(make.lt(axes[0], init.shape[0]), Read(init, axes), Read(update, axes)))
         case graph.Callback():
             return Equation(tensor, (), Application(str(getattr(op.function, "__name__", "callback")), op.inputs))
-        case graph.OpCall():
+        case graph.OpCall() | Control():
             return Equation(tensor, (), Application(op.name, op.arguments))
     return Equation(tensor)
 

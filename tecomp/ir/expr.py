@@ -5,6 +5,7 @@ Nodes are immutable and interned, so equal expressions are the same object and `
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ E = TypeVar("E", bound="Expr")
 _interned = WeakTable()
 _NO_VARIABLES: frozenset[Var] = frozenset()
 _common_integers: dict[int, Const] = {}
+next_serial = itertools.count(1).__next__  # numbers variables and operations in the order in which they are made
 
 
 class Expr:
@@ -73,18 +75,24 @@ class Var(Expr):
     """A size, a scalar parameter or a loop index. Its identity counts; its name is a label.
 
     `role` is what operators may assume while a graph is defined: a "plural" size is at least 2, and a "number" is an
-    integer that nobody meant as a size, so it may be negative where a size may not.
+    integer that nobody meant as a size, so it may be negative where a size may not. One with a `source` is to get
+    the value of that tensor from a `control.Bind`.
     """
 
-    __slots__ = ("name", "nonnegative", "role", "serial")
-    _count = 0
+    __slots__ = ("name", "nonnegative", "role", "serial", "source")
 
-    def __init__(self, name: str, dtype: str = dtypes.INDEX, nonnegative: bool = False, role: str = "") -> None:
-        self.name, self.nonnegative, self.role = name, nonnegative, role
+    def __init__(
+        self,
+        name: str,
+        dtype: str = dtypes.INDEX,
+        nonnegative: bool = False,
+        role: str = "",
+        source: Tensor | None = None,
+    ) -> None:
+        self.name, self.nonnegative, self.role, self.source = name, nonnegative, role, source
         self.dtype, self.args, self.free, self.depth, self.pure = dtype, (), frozenset([self]), 0, True
         self.normal_form = self.rank = None
-        Var._count += 1
-        self.serial = Var._count  # order of creation: sort by it wherever a set's order would show
+        self.serial = next_serial()  # order of creation: sort by it wherever a set's order would show
 
 
 class Const(Expr):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tecomp.errors import Location
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import Call, Const, Expr, Read, Reduce, Var
+from tecomp.ir.expr import Call, Const, Expr, Read, Reduce, Var, next_serial
 from tecomp.ir.traverse import reads, walk
 
 Shape = tuple[Expr, ...]
@@ -44,9 +44,10 @@ class Operation:
     requires: tuple[Requirement, ...] = ()
     axes: tuple[Var, ...] = ()  # the indices of its loops, on which its `expressions` depend
     domain: Shape = ()  # how far each of those runs
+    is_opaque = False  # whether it takes its inputs as whole arrays, so that nothing is fused with it
 
     def __init__(self, name: str, types: Sequence[tuple[Sequence[Expr], str]], location: Location | None) -> None:
-        self.name, self.location = name, location
+        self.name, self.location, self.serial = name, location, next_serial()
         self.outputs = tuple(
             Tensor(self, index, shape, dtype, name if len(types) == 1 else f"{name}.v{index}")
             for index, (shape, dtype) in enumerate(types)
@@ -67,6 +68,10 @@ class Operation:
     def operands(self) -> tuple[Tensor, ...]:
         """The tensors that must exist before it can be made."""
         return self.inputs
+
+    def base_of(self, output: Tensor) -> Tensor | None:
+        """The input of which `output` is a new version, and whose memory it would best take."""
+        return None
 
     def fields(self) -> tuple[Expr | Tensor | str | bool | tuple[Expr | Tensor, ...], ...]:
         """All that decides its results, beside its kind, its `expressions`, and its outputs' shapes and dtypes."""
@@ -176,6 +181,9 @@ class Scatter(Operation):
         """Whether it adds to zeros. Like a reduction, it may then add in any order and in a wider dtype."""
         return self.base is None and self.combine == "add"
 
+    def base_of(self, output: Tensor) -> Tensor | None:
+        return self.base
+
     def combined(self, old: Expr, value: Expr) -> Expr:
         """What an element that holds `old` becomes."""
         if self.combine == "set":
@@ -239,6 +247,8 @@ class Scan(Operation):
 
 class Callback(Operation):
     """`function(*input_arrays)`, run by Python."""
+
+    is_opaque = True
 
     def __init__(
         self,

@@ -80,6 +80,21 @@ class If:
 
 
 @dataclass(frozen=True)
+class Break:
+    """Ends the serial loop whose body it stands in, if the condition holds. Only programs have it."""
+
+    condition: Expr
+
+
+@dataclass(frozen=True)
+class Alias:
+    """`buffer` starts where `memory` does. Loads of the one are not ordered against stores to the other."""
+
+    buffer: Buffer
+    memory: Buffer
+
+
+@dataclass(frozen=True)
 class Allocate:
     buffer: Buffer
 
@@ -142,7 +157,7 @@ class Transpose:
     row: Var
 
 
-Stmt = For | Store | Let | If | Allocate | Free | Fail | Invoke | Dispatch | Prefetch | Transpose
+Stmt = For | Store | Let | If | Break | Alias | Allocate | Free | Fail | Invoke | Dispatch | Prefetch | Transpose
 Block = tuple[Stmt, ...]
 
 
@@ -177,7 +192,7 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
             return (*stmt.indices, stmt.value)
         case Let():
             return (stmt.value,)
-        case If():
+        case If() | Break():
             return (stmt.condition,)
         case Fail():
             return (stmt.detail,)
@@ -198,7 +213,7 @@ def with_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             return Store(stmt.buffer, tuple([change(index) for index in stmt.indices]), change(stmt.value))
         case Let():
             return Let(stmt.var, change(stmt.value))
-        case If():
+        case If() | Break():
             return replace(stmt, condition=change(stmt.condition))
         case Fail():
             return Fail(stmt.site, change(stmt.detail))

@@ -27,8 +27,10 @@ from tecomp.ir.expr import (
 )  # fmt: skip
 from tecomp.ir.graph import Tensor
 from tecomp.ir.loops import (
+    Alias,
     Allocate,
     Block,
+    Break,
     Buffer,
     Dispatch,
     Fail,
@@ -186,6 +188,10 @@ class Printer:
                 return f"{self.name(stmt.var)} = {text(stmt.value)}"
             case If():
                 return f"if {text(stmt.condition)}:"
+            case Break():
+                return f"if {text(stmt.condition)}: break"
+            case Alias():
+                return f"{self.name(stmt.buffer)} = {self.name(stmt.memory)}"
             case Allocate(buffer):
                 return f'{self.name(buffer)} = {buffer.scope}({self.shape(buffer.shape)}, "{buffer.dtype}")'
             case Free():

@@ -78,7 +78,7 @@ class _Builder:
         self.places = {stage.place for stage in self.order}
 
     def build(self) -> Lowered:
-        whole = {*self.buffers, *[t for stage in self.order if isinstance(stage.op, Callback) for t in stage.inputs]}
+        whole = {*self.buffers, *[t for stage in self.order if stage.op.is_opaque for t in stage.inputs]}
         parts = {part for stage in self.order for part in stage.parts}
         body: list[Stmt] = []
         groups = []

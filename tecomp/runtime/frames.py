@@ -44,10 +44,11 @@ def _read(address: int, slot: int, dtype: str = dtypes.INDEX) -> Any:
 class CallFrame:
     """Serves the binder, which solves and checks a call's sizes, and then the program.
 
-    After `LONG` come the arrays' addresses, the variables, and every array's strides, sizes and notes.
+    After `LONG` come the arrays' addresses, the variables, and every array's strides, sizes and notes. Last, for
+    the message of a failure, the program keeps the `inner` variables there, which loops and data define.
     """
 
-    def __init__(self, tensors: Sequence[Tensor], variables: Sequence[Var]) -> None:
+    def __init__(self, tensors: Sequence[Tensor], variables: Sequence[Var], inner: Sequence[Var]) -> None:
         self.tensors, self.variables = tuple(tensors), tuple(variables)
         slots = itertools.count(LONG + 1)
         self.address = {tensor: next(slots) for tensor in tensors}
@@ -57,7 +58,8 @@ class CallFrame:
         first = next(slots)
         self.notes = {tensor: first + len(NOTES) * number for number, tensor in enumerate(tensors)}
         self.layout = {tensor: slot + NOTES.index("layout") for tensor, slot in self.notes.items()}
-        self.words = first + len(NOTES) * len(tensors)
+        self.inner = {var: slot for slot, var in enumerate(inner, first + len(NOTES) * len(tensors))}
+        self.words = first + len(NOTES) * len(tensors) + len(inner)
         self._slots = Buffer("frame", dtypes.INDEX, (Const(self.words),), (ONE,), "argument")
 
     def load(self, slot: int, dtype: str = dtypes.INDEX) -> Expr:
@@ -88,7 +90,7 @@ class CallFrame:
 
     def values(self, address: int) -> dict[Var, Any]:
         """The variables in the frame at `address`."""
-        return {var: _read(address, slot, var.dtype) for var, slot in self.variable.items()}
+        return {var: _read(address, slot, var.dtype) for var, slot in (self.variable | self.inner).items()}
 
 
 class FunctionFrame:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tecomp.errors import LibraryError, Location
 from tecomp.ir import dtypes, graph, limits
+from tecomp.ir.control import Bind, Branch, Control, Loop, Region, is_on_integers
 from tecomp.ir.expr import Call, Cast, Const, Expr, Range, Read, Reduce, Reducer, Select, Var
 from tecomp.ir.graph import Compute, OpCall, Operation, Placeholder, Requirement, Scan, Scatter, Tensor
 from tecomp.ir.primitives import PRIMITIVES
@@ -113,7 +114,39 @@ class Decoder:
                 results = self.all(tensors, Tensor)
                 expect(results, "it copies nothing")
                 return OpCall(name, results, results, None, {}, location, self._requires(requires))
+            case ["loop" | "branch" | "bind" as kind, positions, list() as regions, *fields]:
+                arguments = self.all(positions, Tensor)
+                inner = [self._region(region, arguments) for region in regions]
+                return self._control([kind, inner, *fields], arguments, name, location)
         raise LibraryError("it has an unknown form")
+
+    def _control(self, entry: list[Any], arguments: Sequence[Tensor], name: str, location: Location | None) -> Control:
+        match entry:
+            case ["loop", [body], span, step, flag, requires]:
+                (index,), (start, stop) = self._axes(row(span, 3)[:1], 1), self._shape(span[1:])
+                carried = arguments[: len(body.results)]
+                expect(_kinds(carried) == _kinds(body.results), "its body gives other tensors than it carries")
+                expect(0 < abs(typed(step, int)) < 2**63, "its step is 0, or no int64")
+                loop = Loop(name, arguments, body, index, start, stop, step, _flag(flag, carried), location)
+                loop.requires = tuple(self._requires(requires))
+                return loop
+            case ["branch", [then, otherwise] as arms, position, flag]:
+                condition, shapes = self._condition(position), [result.shape for result in then.results]
+                expect(is_on_integers(condition), "its condition is not on integer variables")
+                expect(_kinds(then.results) == _kinds(otherwise.results), "its arms differ in rank or dtype")
+                return Branch(name, arguments, arms, shapes, condition, _flag(flag, arguments), location)
+            case ["bind", [body], variable]:
+                expect(_kinds(arguments[:1]) == [(0, dtypes.INDEX)], "it binds no int64")
+                shapes = [result.shape for result in body.results]
+                return Bind(name, arguments, body, shapes, self._axes([variable], 1)[0], location)
+        raise LibraryError("it has an unknown form")
+
+    def _region(self, entry: Any, arguments: Sequence[Tensor]) -> Region:
+        parameters, results = [self.all(positions, Tensor) for positions in row(entry, 2)]
+        plain = {tensor for tensor in parameters if isinstance(tensor.op, Placeholder) and tensor.op.array is None}
+        expect(len(plain) == len(parameters) and results, "a region has no result, or no distinct placeholders")
+        expect(_kinds(parameters) == _kinds(arguments), "a region takes other tensors than it is given")
+        return Region(parameters, results)
 
     def _condition(self, position: Any) -> Expr:
         condition = self.get(position, Expr)
@@ -177,6 +210,17 @@ def _types(values: Sequence[Expr]) -> list[str]:
     return [value.dtype for value in values]
 
 
+def _kinds(tensors: Sequence[Tensor]) -> list[tuple[int, str]]:
+    return [(len(tensor.shape), tensor.dtype) for tensor in tensors]
+
+
+def _flag(position: Any, tensors: Sequence[Tensor]) -> int | None:
+    if position is None:
+        return None
+    expect(_kinds(tensors)[below(position, len(tensors))] == (0, "bool"), "its flag is not one bool")
+    return typed(position, int)
+
+
 def _location(place: Any) -> Location | None:
     if place is None:
         return None
@@ -209,8 +253,7 @@ def _call(name: Any, operands: tuple[Expr, ...]) -> Call:
 def _scan(
     name: str, inits: Sequence[Tensor], updates: Sequence[Tensor], states: Sequence[Tensor], location: Location | None
 ) -> Scan:
-    first, second, third = ([(len(part.shape), part.dtype) for part in parts] for parts in (inits, updates, states))
-    expect(states and first == second == third, "its parts differ in rank or dtype")
+    expect(states and _kinds(inits) == _kinds(updates) == _kinds(states), "its parts differ in rank or dtype")
     plain = [state for state in states if isinstance(state.op, Placeholder) and state.op.array is None and state.shape]
     expect(len(set(plain)) == len(states), "its states are not distinct placeholders")
     scan = Scan(name, inits, updates, states, location)

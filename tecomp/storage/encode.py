@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tecomp.errors import DefinitionError
+from tecomp.ir.control import Bind, Branch, Control, Loop
 from tecomp.ir.expr import Call, Cast, Const, Expr, Read, Reduce, Reducer, Select, Var
 from tecomp.ir.graph import Callback, Compute, OpCall, Operation, Placeholder, Scan, Scatter, Tensor, operations
 from tecomp.ir.reducers import builtin_reducer
@@ -56,7 +57,10 @@ class Encoder:
                     raise DefinitionError(f"{refusal}: the rank or dtype of the hidden input {op.label} has changed")
 
     def _missing_parts(self, op: Operation) -> tuple[Tensor, ...]:
-        return () if op in self._positions else op.operands()
+        if op in self._positions:
+            return ()
+        regions = op.regions if isinstance(op, Control) else ()
+        return (*op.operands(), *[tensor for region in regions for tensor in (*region.parameters, *region.results)])
 
     def _emit(self, item: object, entry: Entry) -> int:
         position = self._positions[item] = len(self._entries)
@@ -138,7 +142,18 @@ class Encoder:
                 return ["copy", *head, self._tensors(op.results), requires]
             case Callback():
                 return ["callback", *head, self._exprs(first.shape), first.dtype, self._tensors(op.inputs)]
+            case Loop():
+                span = self._exprs([op.index, op.start, op.stop])
+                return ["loop", *head, *self._control(op), span, op.step, op.flag, requires]
+            case Branch():
+                return ["branch", *head, *self._control(op), self._expr(op.condition), op.flag]
+            case Bind():
+                return ["bind", *head, *self._control(op), self._expr(op.variable)]
         raise AssertionError(f"{type(op).__name__} has no stored form")
+
+    def _control(self, op: Control) -> Entry:
+        regions = [[self._tensors(region.parameters), self._tensors(region.results)] for region in op.regions]
+        return [self._tensors(op.arguments), regions]
 
 
 def number(value: int | float | complex) -> int | str:

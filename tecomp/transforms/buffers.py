@@ -10,7 +10,7 @@ from tecomp.ir import dtypes, make
 from tecomp.ir.expr import Var
 from tecomp.ir.function import Function
 from tecomp.ir.graph import Placeholder, Tensor, copy_of
-from tecomp.ir.program import FunctionCall, Program
+from tecomp.ir.program import FunctionCall, Program, Step
 from tecomp.transforms.dependence import overwritable
 
 
@@ -20,7 +20,7 @@ def plan_buffers(program: Program) -> Program:
     overwrites = {output: planner.place_output(output) for output in program.outputs}
     planner.place_the_rest()
     buffers, updates = planner.buffers, dict(program.updates)
-    steps: list[FunctionCall] = []
+    steps: list[Step] = []
 
     def copy(source: Tensor, buffer: Tensor) -> Tensor:
         steps.append(_copy_call(source))
@@ -28,9 +28,11 @@ def plan_buffers(program: Program) -> Program:
         return steps[-1].writes[0]
 
     for step in program.steps:
-        if step.function.in_place and buffers[step.arrays[0]] is not buffers[step.writes[0]]:
-            step = replace(step, arrays=(copy(step.arrays[0], buffers[step.writes[0]]), *step.arrays[1:]))
-        steps.append(step)
+        arrays = list(step.arrays)
+        for tensor, base in step.in_place.items():
+            if buffers[arrays[base]] is not buffers[tensor]:
+                arrays[base] = copy(arrays[base], buffers[tensor])
+        steps.append(step if tuple(arrays) == step.arrays else replace(step, arrays=tuple(arrays)))
     updates |= {array: copy(result, array) for array, result in unplaced.items()}
     return replace(program, steps=tuple(steps), updates=updates, buffers=buffers, overwrites=overwrites)
 
@@ -43,28 +45,28 @@ class _Planner:
         self._results = {*program.outputs, *program.updates.values()}
         self._made = {tensor: at for at, step in enumerate(program.steps) for tensor in step.writes}
         self._last_read = {tensor: at for at, step in enumerate(program.steps) for tensor in step.reads}
-        self._overwritable = [overwritable(step) for step in program.steps]
+        self._overwritable = {new: old for step in program.steps for new, old in overwritable(step).items()}
         # For each tensor, the updated inputs that could become it by writes in place.
         self._ancestors: dict[Tensor, frozenset[Tensor]] = {array: frozenset([array]) for array in program.updates}
-        for tensor, at in self._made.items():
-            self._ancestors[tensor] = frozenset().union(*[self._ancestors.get(x, ()) for x in self._overwritable[at]])
+        for tensor, olds in self._overwritable.items():
+            self._ancestors[tensor] = frozenset().union(*[self._ancestors.get(old, ()) for old in olds])
 
     def _may_take(self, tensor: Tensor, array: Tensor) -> bool:
         """Whether writing `tensor` into an input's array would spoil no read of that input."""
         made, last = self._made[tensor], self._last_read.get(array, -1)
-        return last < made or (last == made and array in self._overwritable[made])
+        return last < made or (last == made and array in self._overwritable[tensor])
 
     def _predecessors(self, tensor: Tensor) -> list[Tensor]:
         """The intermediates that it may be written over."""
         at = self._made[tensor]
         return [
             old
-            for old in self._overwritable[at]
+            for old in self._overwritable[tensor]
             if old in self._made and old not in self._results and self._last_read[old] == at and _alike(old, tensor)
         ]
 
     def _is_write(self, tensor: Tensor) -> bool:
-        return self._program.steps[self._made[tensor]].function.in_place
+        return tensor in self._program.steps[self._made[tensor]].in_place
 
     def place_update(self, array: Tensor, result: Tensor) -> bool:
         """Put `result` in the input's array, with the earlier versions that it overwrites, unless that is unsafe."""
@@ -82,7 +84,7 @@ class _Planner:
         while self._is_write(first) and (bases := self._predecessors(first)):
             (first,) = bases
             self.buffers[first] = output
-        inputs = [x for x in self._overwritable[self._made[first]] if isinstance(x.op, Placeholder)]
+        inputs = [x for x in self._overwritable[first] if isinstance(x.op, Placeholder)]
         fitting = [x for x in inputs if (x.dtype, len(x.shape)) == (output.dtype, len(output.shape))]
         return tuple([x for x in fitting if x not in self._program.updates and self._may_take(first, x)])
 

@@ -35,7 +35,7 @@ class Copier:
 
         for op in operations(inside(tensors), lambda op: inside(op.operands())):
             formulas = rewrite_all(self.resolved(self._formulas(op)), self._node, enter=lambda node: not node.pure)
-            new = op.rebuilt(Rewriting(formulas, self._shape, self._tensors))
+            new = self._rebuilt(op, formulas)
             self.origins[new] = op
             self.copies.update(zip(op.outputs, new.outputs, strict=True))
         return self._tensors(tensors)
@@ -44,6 +44,9 @@ class Copier:
         """With each variable that has an alias replaced by it."""
         used = {var: self._aliases[var] for root in roots for var in root.free if var in self._aliases}
         return substitute_all(roots, used) if used else tuple(roots)
+
+    def _rebuilt(self, op: Operation, formulas: Sequence[Expr]) -> Operation:
+        return op.rebuilt(Rewriting(formulas, self._shape, self._tensors))
 
     def _shape(self, shape: Shape) -> Shape:
         if shape not in self._sizes:

@@ -9,7 +9,7 @@ from tecomp.ir import make
 from tecomp.ir.expr import ONE, ZERO, Expr, Read, Reduce, Var
 from tecomp.ir.function import Function
 from tecomp.ir.graph import Compute, OpCall, Operation, Placeholder, Scatter, Tensor, operations
-from tecomp.ir.program import FunctionCall
+from tecomp.ir.program import FunctionCall, Step
 from tecomp.ir.traverse import substitute_all, walk
 from tecomp.schedule.stage import independent_axes
 
@@ -50,7 +50,7 @@ def reads_what_it_writes(function: Function, array: Tensor) -> bool:
     """Whether the function's scatter might read an element of `array` after writing the same one of its output."""
     op = function.outputs[0].op
     assert isinstance(op, Scatter)
-    found = _subscripts(op, array)
+    found = _subscripts(op, array) if op.axes else []  # one element is written last of all
     if not found:
         return found is None
     facts = facts_of(function.preconditions, function.unbounded)
@@ -89,8 +89,15 @@ def _subscripts(root: Scatter, array: Tensor) -> list[tuple[Expr, ...]] | None:
     return [read.args for read in followed if read.tensor is array]
 
 
-def overwritable(step: FunctionCall) -> list[Tensor]:
-    """The inputs over which the step may write an output of the same dtype and shape."""
+def overwritable(step: Step) -> dict[Tensor, list[Tensor]]:
+    """For each tensor that the step writes, the inputs over which it may be written if they are alike."""
+    if isinstance(step, FunctionCall):
+        return dict.fromkeys(step.writes, _overwritable_by_call(step))
+    bases = {tensor: step.arrays[position] for tensor, position in step.in_place.items()}
+    return {x: [bases[x]] if x in bases and step.arguments.count(bases[x]) == 1 else [] for x in step.writes}
+
+
+def _overwritable_by_call(step: FunctionCall) -> list[Tensor]:
     function = step.function
     if function.in_place:
         base = step.arrays[0]

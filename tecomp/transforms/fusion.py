@@ -12,9 +12,10 @@ from collections.abc import Collection, Sequence
 from tecomp.auto.fusion import RowGroup, Sites, Traits, row_groups, window_host
 from tecomp.auto.scheduler import choose_stored
 from tecomp.contract.sizes import facts_of
+from tecomp.ir.control import Control
 from tecomp.ir.expr import ONE, TRUE, Reduce, Var
 from tecomp.ir.function import Function
-from tecomp.ir.graph import Compute, Operation, Placeholder, Scatter, Tensor, operations
+from tecomp.ir.graph import Compute, Operation, Placeholder, Tensor, operations
 from tecomp.ir.traverse import walk
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
@@ -24,6 +25,8 @@ def boundaries(function: Function, constant: Collection[Tensor]) -> list[Operati
     """Producers first. Each is the last operation of a function. No write may change the `constant` inputs."""
     ops = [op for op in operations(function.outputs) if not isinstance(op, Placeholder)]
     chosen = {tensor.op for tensor in function.outputs}
+    for control in [op for op in ops if isinstance(op, Control)]:
+        chosen.update([control, *[tensor.op for tensor in control.inputs if not isinstance(tensor.op, Placeholder)]])
     if len(ops) > len(chosen):
         chosen |= _unfused(function)
     writes = _Writes(ops, constant)
@@ -40,7 +43,7 @@ def boundaries(function: Function, constant: Collection[Tensor]) -> list[Operati
 
 
 class _Writes:
-    """What must be stored so that scatters can write in place. A set of scatters is the bits of an integer."""
+    """What must be stored so that scatters and loops can write in place. A set of those is the bits of an integer."""
 
     def __init__(self, ops: Sequence[Operation], constant: Collection[Tensor]) -> None:
         self._bases: set[Operation] = set()
@@ -49,10 +52,10 @@ class _Writes:
         self._fused_after: Counter[Operation] = Counter()  # those that come before a function that evaluates it
         self._own: Counter[Operation] = Counter()
         for op in ops:
-            if isinstance(op, Scatter) and op.base:
-                self._bases.add(op.base.op)
-                self._own[op] = 1 << len(self._own)
-                self._overwriting[op.base] |= self._own[op] * (op.base not in constant)
+            for base in filter(None, map(op.base_of, op.outputs)):
+                self._bases.add(base.op)
+                self._own[op] = self._own[op] or 1 << len(self._own)
+                self._overwriting[base] |= self._own[op] * (base not in constant)
             for tensor in op.inputs:
                 self._follows[op] |= self._follows[tensor.op] | self._own[tensor.op]
 

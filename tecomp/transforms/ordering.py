@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from tecomp.ir.graph import Placeholder, Tensor
-from tecomp.ir.program import FunctionCall, Program
+from tecomp.ir.program import Program, Step
 from tecomp.transforms.dependence import overwritable
 
 
@@ -52,12 +52,13 @@ def _wanted(program: Program) -> list[list[Tensor]]:
     """For each step, the tensors whose memory it would take."""
     targets, outputs = {new: old for old, new in program.updates.items()}, set(program.outputs)
 
-    def of(step: FunctionCall) -> list[Tensor]:
+    def of(step: Step) -> list[Tensor]:
         found = [targets[tensor] for tensor in step.writes if tensor in targets]
-        if step.function.in_place:
-            found.append(step.arrays[0])
+        if step.in_place:
+            found += [step.arrays[base] for base in step.in_place.values()]
         elif not outputs.isdisjoint(step.writes):  # the caller may give one array as an input and as an output
-            found += [x for x in overwritable(step) if isinstance(x.op, Placeholder) and x not in program.updates]
+            inputs = overwritable(step)[step.writes[0]]
+            found += [x for x in inputs if isinstance(x.op, Placeholder) and x not in program.updates]
         return found
 
     return [of(step) for step in program.steps]

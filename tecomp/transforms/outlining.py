@@ -6,18 +6,30 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from tecomp.ir.control import Control
 from tecomp.ir.expr import Expr, Read, Var
 from tecomp.ir.function import Function
 from tecomp.ir.graph import Compute, Operation, Placeholder, Scan, Tensor, operations
 from tecomp.ir.printer import Printer
-from tecomp.ir.program import FunctionCall, Program
+from tecomp.ir.program import ControlStep, FunctionCall, Program, Step
 from tecomp.transforms.copying import Copier, variables_used
 from tecomp.transforms.fusion import boundaries
 from tecomp.transforms.siblings import join_siblings
 
 
 def outline(program: Program) -> Program:
-    return replace(program, steps=tuple([part for step in program.steps for part in _parts(step, program)]))
+    calls = [part for step in program.steps if isinstance(step, FunctionCall) for part in _parts(step, program)]
+    return replace(program, steps=tuple(map(_as_step, calls)))
+
+
+def _as_step(call: FunctionCall) -> Step:
+    """A loop or a branch is no function: the program runs it."""
+    op = call.function.outputs[0].op
+    if not isinstance(op, Control):
+        return call
+    original = call.origins[op]
+    assert isinstance(original, Control)
+    return ControlStep(original, tuple([call.argument[tensor] for tensor in (*op.arguments, *op.outputs)]))
 
 
 def _parts(whole: FunctionCall, program: Program) -> list[FunctionCall]:

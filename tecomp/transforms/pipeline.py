@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from tecomp.contract import Contract
 from tecomp.errors import deep_stack
@@ -20,9 +21,14 @@ PASSES: tuple[Callable[[Program], Program], ...] = (outline, write_in_place, ord
 
 def make_program(contract: Contract, script: Script | None, auto: bool) -> Program:
     with deep_stack:
-        program = whole_program(contract, script, auto)
+        program = whole_program(contract.body, script, auto)
         for run in PASSES:
-            program = run(program)
+            program = _everywhere(run, program)
             if pipeline.VERIFY:
                 verify_program(program)
         return program
+
+
+def _everywhere(run: Callable[[Program], Program], program: Program) -> Program:
+    regions = {op: tuple([_everywhere(run, region) for region in inner]) for op, inner in program.regions.items()}
+    return run(replace(program, regions=regions))

@@ -12,7 +12,7 @@ from dataclasses import replace
 from tecomp.ir import make
 from tecomp.ir.expr import Const, Expr, Read, Var
 from tecomp.ir.graph import Compute, Operation, Placeholder, Rewriting, Scatter, Tensor, operations, tensors_read
-from tecomp.ir.program import FunctionCall, Program
+from tecomp.ir.program import ControlStep, FunctionCall, Program, Step
 from tecomp.ir.traverse import substitute_all
 from tecomp.transforms.dependence import reads_what_it_writes
 from tecomp.transforms.outlining import Outliner
@@ -21,8 +21,12 @@ from tecomp.transforms.outlining import Outliner
 def write_in_place(program: Program) -> Program:
     constant = {tensor for tensor in program.arrays if isinstance(tensor.op, Placeholder)} - program.updates.keys()
     first_version: dict[Tensor, Tensor] = {}
-    steps: list[FunctionCall] = []
+    steps: list[Step] = []
     for step in program.steps:
+        if isinstance(step, ControlStep):
+            first_version |= {x: first_version.get(step.arrays[at], step.arrays[at]) for x, at in step.in_place.items()}
+            steps.append(step)
+            continue
         op = step.function.outputs[0].op
         if not (step.function.is_automatic and isinstance(op, Scatter) and op.base):
             steps.append(step)

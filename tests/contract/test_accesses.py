@@ -53,7 +53,7 @@ def reshape():
 )
 def test_these_are_proved(size, formula):
     contract = vector(size, formula, W, ids)
-    assert not contract.checked
+    assert not contract.body.checked
     assert not [line for line in contract.describe() if "reads" in line]
 
 
@@ -88,7 +88,7 @@ def test_these_accept_every_valid_call_in_constant_time(size, formula):
         valid = call.status(search=True) == 0
         assert (call.status() == 0) == valid, (length, count, scalars)
         accepted += valid
-    assert accepted and not contract.checked
+    assert accepted and not contract.body.checked
 
 
 @pytest.mark.parametrize(
@@ -100,14 +100,14 @@ def test_slices_and_reshapes_need_no_search(function):
     ends = [-(2**63), -4, -1, 0, 2, 3, 9, 2**63 - 1]
     for rows, *scalars in itertools.product([0, 1, 6], ends, ends, [-3, -1, 1, 2]):
         assert Call(contract, (rows, 4), **dict(zip("pqs", scalars, strict=True))).status() != Refusal.UNDECIDED
-    assert not contract.checked
+    assert not contract.body.checked
 
 
 def test_a_convolution_and_its_gradient_need_no_search_and_no_check_in_the_kernel():
     x, w = te.placeholder((1, s, m, n)), te.placeholder((p, k, q, q))
     y = ops.nn.conv2d(x, w, stride=2, padding=2, dilation=2, groups=2)
     contract = contract_of(x, w, y, *te.gradient(y * y, [x, w]))
-    assert not contract.checked
+    assert not contract.body.checked
     assert Call(contract, (1, 6, 11, 8), (4, 3, 3, 3)).status() == 0
 
 
@@ -213,7 +213,7 @@ def test_a_node_reached_in_many_ways_is_still_checked_exactly():
 def checks(contract):
     """The faults that the kernel looks for. Nothing else in a formula may have changed."""
     found = []
-    for op, formulas in contract.checked.items():
+    for op, formulas in contract.body.checked.items():
         plain = [rewrite(each, lambda n: n.args[0] if isinstance(n, Checked) else n) for each in formulas]
         assert tuple(plain) == op.expressions()
         found += [contract.sites[each.site].fault for each in walk(*formulas) if isinstance(each, Checked)]
@@ -241,7 +241,7 @@ def test_what_data_decides_is_checked_in_the_kernel_alone(formula, faults):
 
 
 def test_a_read_that_its_own_condition_makes_needs_no_second_check():
-    assert not vector(m, lambda i: te.if_then_else(V[i] > 0, V[i], 0)).checked
+    assert not vector(m, lambda i: te.if_then_else(V[i] > 0, V[i], 0)).body.checked
 
 
 def test_sites_give_the_errors_of_checks_in_the_kernel():

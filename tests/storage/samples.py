@@ -12,6 +12,7 @@ import numpy as np
 
 import tecomp
 from tecomp import ops, te
+from tecomp.ops import control
 from tecomp.ops.scatter import scatter
 from tecomp.storage.vocabulary import COMBINES, VERSION
 
@@ -186,14 +187,34 @@ def check_writes(kernel):
         np.testing.assert_array_equal(got, expected, strict=True)
 
 
+def control_flow():
+    """The sums of every other segment of X, the last first, while they stay under a limit."""
+    X, ends = te.placeholder((te.var("n"),), name="X"), te.placeholder((te.var("m"),), "int64", name="ends")
+
+    def segment(i, sums, running):
+        total = X[control.size_from(ends[i - 1]) : control.size_from(ends[i])].sum()
+        written = control.branch(total < 20, lambda: [scatter(sums, (), lambda: [i], total)], lambda: [sums])
+        return *written, total < 20
+
+    carried = [ops.zeros(ends.shape, "float32"), ops.asarray(True)]
+    sums, _ = control.loop(ends.shape[0] - 1, 0, -2, segment, carried, running=1)
+    return tecomp.build([X, ends, sums], name="control_flow")
+
+
+def check_control_flow(kernel):
+    x = np.array([1, 30, 4, 8, 1, 2, 3], "float32")
+    assert kernel(x, np.array([0, 1, 1, 2, 2, 4, 5, 7])).tolist() == [0, 0, 0, 0, 0, 12, 0, 5]
+
+
 KERNELS = {
     "matmul": (matmul, check_matmul),
     "scheduled": (scheduled, check_scheduled),
     "stages": (stages, check_stages),
     "functions": (functions, check_functions),
     "writes": (writes, check_writes),
+    "control_flow": (control_flow, check_control_flow),
 }
-FIRST_VERSIONS = {"writes": 2}  # of the kernels that version 1 could not hold
+FIRST_VERSIONS = {"writes": 2, "control_flow": 2}  # of the kernels that version 1 could not hold
 
 
 def _product_shape(c):

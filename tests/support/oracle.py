@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tecomp.errors import ArgumentError, BoundsError, ShapeError, deep_stack
-from tecomp.ir import dtypes, graph
+from tecomp.ir import control, dtypes, graph
 from tecomp.ir.expr import Call, Cast, Const, Read, Reduce, Reinterpret, Select, Var
 from tests.support import oracle_values as values
 from tests.support.oracle_values import Value, exact
@@ -352,6 +352,48 @@ class _Run:
         spoiled = np.full(result.shape, any(self.spoiled[source].any() for source in op.inputs))
         self.store(tensor, Value(result, slack), spoiled)
 
+    def region(self, op, number, given):
+        """`given` and the result are pairs of a value and its spoiled elements."""
+        region, self.data_decides = op.regions[number], True
+        for parameter, pair in zip(region.parameters, given, strict=True):
+            self.store(parameter, *pair)
+        for inner in graph.operations(region.results):
+            self.operation(inner)
+        for result, output in zip(region.results, op.outputs, strict=True):
+            if self.tensors[result].data.shape != self.shape(output.shape, output.name):
+                self.stop(ShapeError, f"a region that gives {output.name} another shape")
+        if self.refused:
+            raise _Refusal
+        return [(self.tensors[result], self.spoiled[result]) for result in region.results]
+
+    def control(self, op):
+        given, count, decisions = [(self.tensors[x], self.spoiled[x]) for x in op.arguments], len(op.outputs), []
+
+        def decision(position):
+            value, spoiled = given[position]
+            if spoiled:
+                self.stop(BoundsError, "a decision on a bad access")
+            decisions.append(value)
+            return value.data.item()
+
+        if isinstance(op, control.Loop):
+            for index in range(self.scalar(op.start), self.scalar(op.stop), op.step):
+                self.variables[op.index] = index
+                if op.flag is not None and not decision(op.flag):
+                    break
+                given[:count] = self.region(op, 0, given)
+        elif isinstance(op, control.Branch):
+            taken = self.scalar(op.condition, as_index=False) and (op.flag is None or decision(op.flag))
+            given = self.region(op, 0 if taken else 1, given)
+        else:
+            self.variables[op.variable] = max(decision(0), 0) if op.variable.nonnegative else decision(0)
+            given = self.region(op, 0, given)
+        self.variables.pop(op.defines, None)
+        doubt = any(value.slack.any() for value in decisions)
+        self.ambiguous |= doubt
+        for output, (value, spoiled) in zip(op.outputs, given, strict=False):
+            self.store(output, Value(value.data, np.full(value.data.shape, np.inf)) if doubt else value, spoiled)
+
     def operation(self, op):
         self.require(op)
         match op:
@@ -364,6 +406,8 @@ class _Run:
                 self.scatter(op)
             case graph.Scan():
                 self.scan(op)
+            case control.Control():
+                self.control(op)
             case graph.Callback():
                 self.callback(op)
             case graph.OpCall():

@@ -31,8 +31,9 @@ class Procedures(NamedTuple):
 
 
 def library_procedures(contract: Contract, program: Program, target: Target) -> Procedures:
-    slots, named = CallFrame(contract.arrays, contract.variables), contract.binding(True).missing
-    by_symbol = {BINDER: binder(contract, slots, True, named, in_python=False), RUN: lower_program(program, slots)}
+    slots = CallFrame(contract.arrays, contract.variables, contract.inner_variables)
+    named, run = contract.binding(True).missing, lower_program(program, slots, target)
+    by_symbol = {BINDER: binder(contract, slots, True, named, in_python=False), RUN: run}
     symbols: list[list[str]] = []
     for key, function in program.functions.items():
         symbols.append([])
@@ -47,8 +48,8 @@ def library_procedures(contract: Contract, program: Program, target: Target) -> 
 def _layouts(program: Program, key: str) -> list[tuple[Layout, ...]]:
     """Those that a function may meet. Scratch is dense, and support.c gives all arguments one of three layouts."""
     found: dict[tuple[Layout, ...], None] = {}
-    for step in [step for step in program.steps if step.function.key == key]:
-        ranks = [None if program.buffers[tensor] in program.scratch else len(tensor.shape) for tensor in step.arrays]
+    for buffers in [buffers for call, buffers in program.calls.items() if call.function.key == key]:
+        ranks = [len(buffer.shape) if buffer in program.arrays else None for buffer in buffers]
         found[tuple(["dense" for _ in ranks])] = None
         found[tuple(["dense" if rank is None else (rank - 1,) if rank else () for rank in ranks])] = None
         found[tuple(["dense" if rank is None else () for rank in ranks])] = None

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from tecomp.ir import make
 from tecomp.ir.expr import ONE, TRUE, ZERO, Expr, Read, Var
 from tecomp.ir.graph import (
-    Callback,
     Compute,
     Constant,
     Operation,
@@ -31,7 +30,7 @@ def known_operations(ops: Sequence[Operation]) -> set[Operation]:
     """Those whose values are the same in every call. `ops` has producers first."""
     known: set[Operation] = set()
     for op in ops:
-        if isinstance(op, Placeholder | Callback):
+        if isinstance(op, Placeholder) or op.is_opaque:
             fixed = isinstance(op, Constant)
         elif isinstance(op, Scan):
             fixed = all(x.op in known for x in op.inputs) and all(map(_is_closed, (op, *op.cell)))

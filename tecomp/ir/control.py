@@ -1,0 +1,264 @@
+"""Loops and branches in the tensor graph. Like any operation they are pure: tensors go in, and new ones come out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tecomp.errors import Location
+from tecomp.ir import dtypes, make
+from tecomp.ir.expr import Expr, Read, Var
+from tecomp.ir.graph import OpCall, Operation, Placeholder, Rewriting, Scan, Shape, Tensor, operations
+from tecomp.ir.traverse import free_variables, rewrite_all, walk
+from tecomp.lazy import lazy
+
+MOST_TRIPS = 2**56  # years of them, so no loop's index gets further from its start
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A graph of its own, which computes `results` from the placeholders `parameters` and no other tensor.
+
+    It shares the variables around it. Its requirements and its subscripts need hold only when it runs.
+    """
+
+    parameters: tuple[Tensor, ...]
+    results: tuple[Tensor, ...]
+
+    @lazy
+    def operations(self) -> list[Operation]:
+        """Producers first, without the parameters."""
+        return [op for op in operations(self.results) if not isinstance(op, Placeholder)]
+
+    @lazy
+    def variables(self) -> frozenset[Var]:
+        return variables_needed(operations([*self.parameters, *self.results], lambda op: op.operands()))
+
+    def origin(self, tensor: Tensor) -> int | None:
+        """The position of the parameter of which it is a later version, if any."""
+        while (base := tensor.op.base_of(tensor)) is not None:
+            tensor = base
+        return self.parameters.index(tensor) if tensor in self.parameters else None
+
+
+def variables_needed(ops: Sequence[Operation]) -> frozenset[Var]:
+    """Those that the operations use, in their regions too, and do not define."""
+    found: set[Var] = set()
+    for op in ops:
+        roots = [*op.sizes_and_formulas(), *[requirement.condition for requirement in op.requires]]
+        found.update(frozenset().union(*[root.free for root in roots]).difference(op.axes))
+        found.update(op.captured if isinstance(op, Control) else ())
+    return frozenset(found)
+
+
+class Control(Operation):
+    """Runs regions. Each has a parameter for each of the `arguments`, and a result for each output."""
+
+    is_opaque = True
+    defines: Var | None = None  # a variable that exists only in its regions
+    flag: int | None = None  # the position of a bool argument of rank 0, without which its first region does not run
+
+    def __init__(
+        self,
+        name: str,
+        arguments: Sequence[Tensor],
+        regions: Sequence[Region],
+        shapes: Sequence[Shape],
+        location: Location | None,
+    ) -> None:
+        types = [(shape, result.dtype) for shape, result in zip(shapes, regions[0].results, strict=True)]
+        super().__init__(name, types, location)
+        self.arguments, self.regions = tuple(arguments), tuple(regions)
+        self.inputs = tuple(dict.fromkeys(arguments))
+
+    @lazy
+    def captured(self) -> list[Var]:
+        """The variables that its regions take from outside, the oldest first."""
+        return free_variables([var for region in self.regions for var in region.variables if var is not self.defines])
+
+    @lazy
+    def bases(self) -> tuple[int | None, ...]:
+        """For each output, the position of the argument of which it is a new version, if there is one."""
+        found: list[int | None] = []
+        for k in range(len(self.outputs)):
+            origins = [(region, region.origin(region.results[k])) for region in self.regions]
+            shape = self.regions[0].results[k].shape
+            fitting = [at for region, at in origins if at is not None and region.parameters[at].shape == shape]
+            found.append(next((at for at in fitting if at not in found), None))
+        return tuple(found)
+
+    def base_of(self, output: Tensor) -> Tensor | None:
+        position = self.bases[output.index]
+        return None if position is None else self.arguments[position]
+
+    def fields(self) -> tuple[tuple[Tensor, ...], ...]:
+        return (self.arguments,)
+
+    def _shapes(self, new: Rewriting) -> list[Shape]:
+        return [new.sizes(output.shape) for output in self.outputs]
+
+
+class Loop(Control):
+    """Runs `body` for each `index` in `range(start, stop, step)`, and ends early once its flag is false.
+
+    Its first arguments are carried: each trip's results are the next one's parameters, and the last are the outputs.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        arguments: Sequence[Tensor],
+        body: Region,
+        index: Var,
+        start: Expr,
+        stop: Expr,
+        step: int,
+        flag: int | None = None,
+        location: Location | None = None,
+    ) -> None:
+        super().__init__(name, arguments, [body], [x.shape for x in arguments[: len(body.results)]], location)
+        self.body, self.index, self.start, self.stop, self.step = body, index, start, stop, step
+        self.defines, self.flag = index, flag
+
+    @lazy
+    def bases(self) -> tuple[int | None, ...]:
+        return tuple(range(len(self.outputs)))
+
+    @property
+    def trips(self) -> Expr:
+        """Unless the flag ends it. It is not positive if there are none."""
+        distance = make.sub(self.stop, self.start) if self.step > 0 else make.sub(self.start, self.stop)
+        return distance if abs(self.step) == 1 else make.add(make.floordiv(make.sub(distance, 1), abs(self.step)), 1)
+
+    @property
+    def index_range(self) -> tuple[Expr, Expr]:
+        """Two conditions that the index meets."""
+        if self.step > 0:
+            return make.le(self.start, self.index), make.lt(self.index, self.stop)
+        return make.lt(self.stop, self.index), make.le(self.index, self.start)
+
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.start, self.stop)
+
+    def rebuilt(self, new: Rewriting) -> Operation:
+        (start, stop), arguments = new.expressions, new.tensors(self.arguments)
+        return Loop(self.name, arguments, self.body, self.index, start, stop, self.step, self.flag, self.location)
+
+
+class Branch(Control):
+    """Runs the first of its two regions if `condition`, which is on variables, and the flag hold; else the second."""
+
+    def __init__(
+        self,
+        name: str,
+        arguments: Sequence[Tensor],
+        regions: Sequence[Region],
+        shapes: Sequence[Shape],
+        condition: Expr,
+        flag: int | None = None,
+        location: Location | None = None,
+    ) -> None:
+        super().__init__(name, arguments, regions, shapes, location)
+        self.condition, self.flag = condition, flag
+
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+    def rebuilt(self, new: Rewriting) -> Operation:
+        (condition,), arguments = new.expressions, new.tensors(self.arguments)
+        return Branch(self.name, arguments, self.regions, self._shapes(new), condition, self.flag, self.location)
+
+
+class Bind(Control):
+    """Runs its region once, with `variable` at the value of the first argument, an int64 of rank 0.
+
+    This is how data becomes a size. A nonnegative variable takes 0 for a negative value. The shapes of its outputs
+    do not depend on it.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        arguments: Sequence[Tensor],
+        body: Region,
+        shapes: Sequence[Shape],
+        variable: Var,
+        location: Location | None = None,
+    ) -> None:
+        super().__init__(name, arguments, [body], shapes, location)
+        self.body, self.variable, self.defines = body, variable, variable
+
+    def rebuilt(self, new: Rewriting) -> Operation:
+        return Bind(self.name, new.tensors(self.arguments), self.body, self._shapes(new), self.variable, self.location)
+
+
+def is_on_integers(condition: Expr) -> bool:
+    """Whether it can be a branch's `condition`."""
+    return condition.pure and all(dtypes.kind(node.dtype) in "biu" for node in walk(condition))
+
+
+def all_operations(ops: Sequence[Operation]) -> list[Operation]:
+    """These, each after those in its regions."""
+    found: list[Operation] = []
+    for op in ops:
+        for region in op.regions if isinstance(op, Control) else ():
+            found += all_operations(region.operations)
+        found.append(op)
+    return found
+
+
+def _sources(op: Operation) -> tuple[Tensor, ...]:
+    """A registered op keeps its arguments, for its gradient."""
+    return (*op.arguments, *op.inputs) if isinstance(op, OpCall) else op.inputs
+
+
+def is_made_since(tensor: Tensor, age: int) -> bool:
+    """An input counts as older than everything."""
+    return tensor.op.serial > age and not isinstance(tensor.op, Placeholder)
+
+
+def made_since(age: int, results: Sequence[Tensor]) -> tuple[list[Operation], list[Tensor]]:
+    """The operations younger than `age` that `results` need, and the older tensors at which they stop."""
+
+    def is_young(tensor: Tensor) -> bool:
+        return is_made_since(tensor, age)
+
+    ops = operations(filter(is_young, results), lambda op: filter(is_young, _sources(op)))
+    reached = [*[tensor for op in ops for tensor in _sources(op)], *results]
+    return ops, [tensor for tensor in dict.fromkeys(reached) if not is_young(tensor)]
+
+
+def stand_in(tensor: Tensor) -> Tensor:
+    return Placeholder(tensor.name, tensor.shape, tensor.dtype, tensor.op.location).outputs[0]
+
+
+def transplanted(results: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+    """Copies of all that `results` need, which read each replacement in place of its key."""
+    copies = dict(replacements)
+
+    def missing(op: Operation) -> list[Tensor]:
+        return [x for x in (op.operands() if isinstance(op, Scan) else _sources(op)) if x not in copies]
+
+    def tensors(originals: Sequence[Tensor]) -> list[Tensor]:
+        return [copies[tensor] for tensor in originals]
+
+    def node(old: Expr, new: Expr) -> Expr:
+        return Read(copies[new.tensor], new.args) if isinstance(new, Read) else new
+
+    for op in operations([result for result in results if result not in copies], missing):
+        new: Operation
+        if isinstance(op, OpCall):
+            new = OpCall(op.name, tensors(op.arguments), tensors(op.results), op.definition, op.attrs, op.location)
+        else:
+            formulas = rewrite_all(op.expressions(), node, enter=lambda each: not each.pure)
+            new = op.rebuilt(Rewriting(formulas, lambda shape: shape, tensors))
+        new.requires = op.requires
+        copies.update({old: copy for old, copy in zip(op.outputs, new.outputs, strict=True) if old not in copies})
+    return copies
+
+
+def region_of(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> Region:
+    """A copy of the graph between `inputs` and `results`."""
+    parameters = tuple(map(stand_in, inputs))
+    copies = transplanted(results, dict(zip(inputs, parameters, strict=True)))
+    return Region(parameters, tuple([copies[result] for result in results]))
