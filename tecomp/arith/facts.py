@@ -14,6 +14,7 @@ from tecomp.ir.expr import Call, Checked, Expr, Select, Var
 from tecomp.ir.traverse import substitute, walk
 
 _SMALL = 2**32
+_DEEPEST = 16  # levels of a size that is simplified; in a chain of stages, each size holds all those before it
 _BOUND_STEPS = 400  # for one bound: each min, max or select doubles the cases
 
 
@@ -64,6 +65,9 @@ class Facts(Knowledge):
         # A polynomial in plain variables is already as simple as it gets, and the node remembers it.
         if all(isinstance(atom, Var) and atom not in self.aliases for atom in Poly.of(node).atoms()):
             self._normal[node] = Poly.of(node)
+            return False
+        if node.depth > _DEEPEST and node.pure and not is_ring_operation(node) and node.free.isdisjoint(self.ranges):
+            self._normal[node] = Poly.atom(substitute(node, self.aliases))
             return False
         return True
 
@@ -145,6 +149,8 @@ class Facts(Knowledge):
             if high.terms and not left.terms and self.nonnegative(low) and self.nonnegative(factor - low - 1):
                 inner_quotient, inner_rest = self._divide(high, smaller)
                 return quotient + inner_quotient, inner_rest * factor + low
+        if rounded := self._rounded_twice(rest, divisor):
+            return quotient + rounded, _opaque("floormod", rest, divisor)
         merged = self._merged(rest, divisor) if len(rest.terms) == 1 else None
         if merged is None or merged[1].constant is None:
             merged = rest, divisor
@@ -171,6 +177,18 @@ class Facts(Knowledge):
                     if numerator.fits and denominator.fits:
                         return numerator, denominator
         return None
+
+    def _rounded_twice(self, value: Poly, divisor: Poly) -> Poly | None:
+        """(x // a + c) // d as one division, for constants. It divides less than x, which therefore cannot overflow."""
+        merged = self._merged(value, divisor) if len(value.terms) == 2 and () in value.terms else None
+        if merged is None or not 0 < (step := merged[1].constant or 0) <= _SMALL**2 // 8:
+            return None
+        (atom,) = value.atoms()
+        shift = (merged[0] - atom.args[0]).constant
+        if shift is None or not self.nonnegative(Poly.of(atom.args[0]) + _SMALL**2 // 8):
+            return None
+        whole = -(-shift // step)
+        return _opaque("floordiv", merged[0] - whole * step, merged[1]) + whole
 
     def _recombine(self, value: Poly) -> Poly:
         """(x // d) * d + x % d is x."""

@@ -186,7 +186,8 @@ class Knowledge:
             steps[0] -= 1
             if steps[0] < 0:
                 return False
-            known = self._evident(value) or (not self._samples.refute(value) and self._eliminate(value, steps))
+            known = self._evident(value) or self._sums_sizes(value)
+            known = known or (not self._samples.refute(value) and self._eliminate(value, steps))
             if known or steps[0] >= 0:
                 self._proofs[value] = known
         return known
@@ -194,6 +195,13 @@ class Knowledge:
     def _evident(self, value: Poly) -> bool:
         floor = self._floors.get(value.varying)
         return floor is not None and floor + value.terms.get((), 0) >= 0
+
+    def _sums_sizes(self, value: Poly) -> bool:
+        """Whether it only adds and multiplies what is not negative. Elimination would take a step for each atom."""
+        return min(value.terms.values()) > 0 and all(
+            (isinstance(atom, Var) and atom.nonnegative) or any(map(_is_natural, self._lows.get(atom, ())))
+            for atom in value.atoms()
+        )
 
     def _eliminate(self, value: Poly, steps: list[int]) -> bool:
         def holds(poly: Poly) -> bool:
@@ -251,6 +259,10 @@ class Knowledge:
             case Cast(args=(arg,)) if dtypes.kind(arg.dtype) in "biu" and dtypes.itemsize(arg.dtype) < 8:
                 return (*found, Poly.of(dtypes.integer_range(arg.dtype)[not lower]))
         return found
+
+
+def _is_natural(value: Poly) -> bool:
+    return value.constant is not None and value.constant >= 0
 
 
 def _tightened(limits: tuple[Poly, ...], new: Poly, lower: bool) -> tuple[Poly, ...]:

@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from tecomp.ir import make
 from tecomp.ir.expr import Call, Const, Expr, Var
 from tecomp.ir.traverse import walk
 
@@ -15,6 +14,7 @@ Monomial = tuple[Expr, ...]
 _RING = ("add", "sub", "mul", "neg")
 _MOST_TERMS = 256  # a larger product stays an atom: expanding powers of sums takes exponential time
 _MOST_DEGREE = 64
+_LONGEST_CHAIN = 16
 _LIMIT = 2**63
 
 
@@ -177,15 +177,21 @@ class Poly:
         terms = sorted(self.terms.items(), key=_term_order)
         if terms and terms[0][1] < 0 < terms[-1][1]:
             terms.insert(0, terms.pop())
-        result: Expr | None = None
-        for monomial, c in terms:
-            if result is None:
-                result = _product(monomial, c)
-            elif -_LIMIT < c < 0:
-                result = make.sub(result, _product(monomial, -c))
-            else:
-                result = make.add(result, _product(monomial, c))
-        return Const(0) if result is None else result
+        return _sum(terms) if terms else Const(0)
+
+
+def _sum(terms: list[tuple[Monomial, int]]) -> Expr:
+    """A long sum is a tree, since each node of a chain would list all the variables before it."""
+    if len(terms) > _LONGEST_CHAIN:
+        half = 1 << (len(terms) - 1).bit_length() - 1  # so that sums which begin alike share their subtrees
+        if all(-_LIMIT < c < 0 for _, c in terms[half:]):
+            return Call("sub", _sum(terms[:half]), _sum([(monomial, -c) for monomial, c in terms[half:]]))
+        return Call("add", _sum(terms[:half]), _sum(terms[half:]))
+    result = _product(*terms[0])
+    for monomial, c in terms[1:]:
+        negative = -_LIMIT < c < 0
+        result = Call("sub" if negative else "add", result, _product(monomial, -c if negative else c))
+    return result
 
 
 def _product(monomial: Monomial, coefficient: int) -> Expr:

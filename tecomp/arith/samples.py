@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from tecomp.arith.conditions import index_divisors
 from tecomp.arith.polynomial import Poly
-from tecomp.ir.expr import Call, Expr, Var
+from tecomp.ir.expr import Call, Const, Expr, Select, Var
 from tecomp.ir.make import INTEGER_OPS
 
 # At each point, a variable that nothing constrains is below one of these.
-_SCALES = (2, 3, 4, 9, 20, 20, 70, 70, 300, 300, 1100, 1100, 5000, 5000, 70_000, 70_000)
-_FUNCTIONS = ("min", "max", "floordiv", "floormod")
+_SCALES = (2, 3, 4, 9, 20, 20, 70, 70, 300, 300, 1100, 1100, 5000, 70_000, 1 << 24, 1 << 44)
+_FUNCTIONS = ("min", "max", "abs", "floordiv", "floormod")
+_LOGIC: dict[str, Callable[..., int]] = {"not": operator.not_, "and": operator.and_, "or": operator.or_}
 
 Column = Sequence[int]  # a value at each point
 
@@ -70,15 +72,33 @@ class Samples:
         return total
 
     def _atom(self, atom: Expr) -> Column | None:
+        """The values of an atom, or of a condition in one."""
         if atom not in self._atoms:
-            column = None
-            if isinstance(atom, Var):
-                column = list(map(operator.mod, _scrambled(len(self._atoms)), _SCALES))
-            elif isinstance(atom, Call) and atom.op in _FUNCTIONS:
-                a, b = [self._column(Poly.of(arg)) for arg in atom.args]
-                if a and b:
-                    column = list(map(INTEGER_OPS[atom.op], a, b))
-                    if atom.op.startswith("floor") and 0 in b:  # proofs assume that no divisor is zero
-                        self._valid = [valid and x != 0 for valid, x in zip(self._valid, b, strict=True)]
-            self._atoms[atom] = column
+            self._atoms[atom] = self._evaluated(atom)
         return self._atoms[atom]
+
+    def _evaluated(self, node: Expr) -> Column | None:
+        if isinstance(node, Var):
+            return None if node.dtype == "bool" else list(map(operator.mod, _scrambled(len(self._atoms)), _SCALES))
+        if isinstance(node, Const):
+            return [node.value] * len(_SCALES)
+        function = _function(node)
+        operands = [self._atom(x) if x.dtype == "bool" else self._column(Poly.of(x)) for x in node.args if function]
+        columns = [column for column in operands if column]
+        if function is None or len(columns) < len(operands):
+            return None
+        if isinstance(node, Call) and node.op.startswith("floor") and 0 in columns[1]:
+            # Proofs assume that no divisor is zero.
+            self._valid = [valid and x != 0 for valid, x in zip(self._valid, columns[1], strict=True)]
+        return list(map(function, *columns))
+
+
+def _function(node: Expr) -> Callable[..., int] | None:
+    match node:
+        case Select():
+            return lambda condition, then, otherwise: then if condition else otherwise
+        case Call(op) if node.args[0].dtype == "bool":
+            return _LOGIC.get(op)
+        case Call(op) if op in _FUNCTIONS or index_divisors(node) is not None:
+            return INTEGER_OPS[op]
+    return None

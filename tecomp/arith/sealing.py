@@ -62,7 +62,7 @@ def unsealed(comparison: Expr) -> Expr:
 
 
 def smallness(values: Sequence[Expr], unbounded: Set[Var]) -> list[Poly]:
-    """Gaps which, if none is negative, show that sums and differences of `values` do not overflow."""
+    """Slacks which, if none is negative, show that sums and differences of `values` do not overflow."""
     parts = _huge_parts(values, unbounded)
     huge = set(parts)
     products = 0

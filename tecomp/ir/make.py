@@ -104,16 +104,17 @@ def negate(condition: Expr) -> Expr:
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
     """Lazy: each condition guards those after it."""
-    return _balanced(list(conditions), TRUE, lambda a, b: select(a, b, FALSE))
+    return balanced(list(conditions), TRUE, lambda a, b: select(a, b, FALSE))
 
 
 def any_of(conditions: Iterable[Expr]) -> Expr:
     """Lazy: a condition is evaluated only if none before it holds."""
-    return _balanced(list(conditions), FALSE, lambda a, b: select(a, TRUE, b))
+    return balanced(list(conditions), FALSE, lambda a, b: select(a, TRUE, b))
 
 
-def _balanced(items: list[Expr], empty: Expr, join: Callable[[Expr, Expr], Expr]) -> Expr:
+def balanced(items: list[Expr], empty: Expr, join: Callable[[Expr, Expr], Expr]) -> Expr:
+    """A tree, since each node of a chain would list all the variables before it."""
     if len(items) <= 1:
         return items[0] if items else empty
     half = len(items) // 2
-    return join(_balanced(items[:half], empty, join), _balanced(items[half:], empty, join))
+    return join(balanced(items[:half], empty, join), balanced(items[half:], empty, join))
