@@ -7,9 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from tecomp.arith.conditions import DIVISIONS
 from tecomp.auto.work import node_cost
 from tecomp.errors import ScheduleError
-from tecomp.ir.expr import ONE, ZERO, Checked, Const, Expr, Read, Reduce, Select, Var
+from tecomp.ir.expr import ONE, ZERO, Call, Checked, Const, Expr, Read, Reduce, Select, Var
 from tecomp.ir.graph import Compute
 from tecomp.ir.traverse import substitute_all, walk
 from tecomp.schedule.restaging import absorb
@@ -22,6 +23,7 @@ _PACKED_COST = 14  # as an operand of a contraction, which evaluates it once for
 _MOST_REPEATS = 4
 _MOST_SITES = 64
 _MOST_NODES = 600  # inlined into one stage; LLVM's time grows faster than the length of a loop's body
+_MOST_DIVISIONS = 8  # in the subscripts of one read; each reshape nests some, and proofs slow with their depth
 
 
 class Site(NamedTuple):
@@ -118,6 +120,8 @@ class _Inliner:
         extra, guarded = self.profiles[stage].cost - 1, self.profiles[stage].guarded
         if len(sites) > _MOST_SITES or any(self.grown[site.host] + self.length[stage] > _MOST_NODES for site in sites):
             return False
+        if any(_divisions(site.indices) >= _MOST_DIVISIONS for site in sites) and _divisions(stage.bodies):
+            return False
         if all(isinstance(body, Read) and all(index.pure for index in body.args) for body in stage.bodies):
             self._pass_on_uses(stage)
             return True  # a view: what it shows decides for itself
@@ -151,6 +155,10 @@ class _Inliner:
         with contextlib.suppress(ScheduleError):  # it may be read only under a condition
             absorb(self.schedule, host, stage)
         return stage.inlined
+
+
+def _divisions(roots: Sequence[Expr]) -> int:
+    return sum([isinstance(node, Call) and node.op in DIVISIONS and node.pure for node in walk(*roots)])
 
 
 def _is_guard(node: Expr) -> bool:

@@ -17,6 +17,8 @@ from tecomp.ir import graph, make
 from tecomp.ir.expr import Expr, Read
 from tecomp.ops.precision import working
 
+_MOST_TERMS = 16  # in one stage, which can then inline them all; a longer sum is a tree of stages
+
 
 class Cotangents:
     """The cotangent of a 16-bit float is float32, so that its parts add up accurately."""
@@ -62,9 +64,10 @@ class Cotangents:
         placed = functools.partial(place, shape=tensor.shape, maker=maker, stepwise=self._stepwise)
         parts = [(part, live, placed(part)) for part, live in self._parts.pop(tensor, [])]
         terms, self._live[tensor] = [term for _, _, term in parts], zeros.of_tensor(parts, placed)
-        if len(terms) <= 1:
-            return terms[0] if terms else None
-        return maker.compute(tensor.shape, functools.partial(sum_at, terms))
+        while len(terms) > 1:
+            groups = [terms[at : at + _MOST_TERMS] for at in range(0, len(terms), _MOST_TERMS)]
+            terms = [maker.compute(tensor.shape, functools.partial(sum_at, group)) for group in groups]
+        return terms[0] if terms else None
 
     def live(self, tensor: graph.Tensor, indices: Sequence[Expr]) -> zeros.Live:
         """That of an element of the cotangent that `take` last gave for `tensor`."""

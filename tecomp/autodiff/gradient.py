@@ -57,9 +57,10 @@ def pull_back(
         seed = _seed(output, head, needs, cotangents.maker(output.name, output.op))
         cotangents.add_whole(output, seed, zeros.unless_zero if head else zeros.always)
     found: dict[graph.Tensor, graph.Tensor] = {}
+    wanted = set(inputs)
     for op in reversed(ops):
         for tensor in op.outputs:
-            if tensor in inputs and (cotangent := cotangents.take(tensor)):
+            if tensor in wanted and (cotangent := cotangents.take(tensor)):
                 found[tensor] = cotangent
                 cotangents.add_whole(tensor, cotangent)
         try:
@@ -71,8 +72,9 @@ def pull_back(
     for tensor in inputs:
         maker = cotangents.maker(tensor.name, tensor.op)
         result = found.get(tensor) or maker.compute(tensor.shape, lambda *_: Const(0, "float32"), needs)
-        shared = result in taken or result in results or isinstance(result.op, graph.Placeholder)
+        shared = result in taken or isinstance(result.op, graph.Placeholder)
         results.append(_like(tensor, result, maker, copy=shared))
+        taken.add(results[-1])
     return results
 
 

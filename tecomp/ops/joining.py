@@ -31,6 +31,10 @@ from tecomp.ops.precision import promoted
 from tecomp.ops.shapes import broadcast_to, expand_dims, ravel, reshape
 from tecomp.ops.sizes import Needs, Shape, Size, proved, same, show, simplified
 
+# Pieces in one stage. More are joined in groups, and then the groups: each offset is a sum of all the sizes before it,
+# and a vector along the axis looks at every piece.
+_MOST_JOINED = 32
+
 
 def _pieces(arrays: Any, name: str) -> list[Tensor]:
     if not isinstance(arrays, list | tuple | np.ndarray):
@@ -77,6 +81,15 @@ def _join(name: str, pieces: list[Tensor], along: int) -> Tensor:
                 shape[axis] = needs.equal(shape[axis], size, f"tensor {number} does not match the first on axis {axis}")
     dtype = promoted(*pieces)
     pieces = [piece for piece in pieces if not same(piece.shape[along], 0)] or pieces[:1]
+    while len(pieces) > _MOST_JOINED:
+        groups = [pieces[at : at + _MOST_JOINED] for at in range(0, len(pieces), _MOST_JOINED)]
+        pieces = [_side_by_side(name, group, shape, along, dtype) for group in groups]
+    return _side_by_side(name, pieces, shape, along, dtype, needs)
+
+
+def _side_by_side(
+    name: str, pieces: list[Tensor], shape: list[Size], along: int, dtype: str, needs: Needs | None = None
+) -> Tensor:
     offsets: list[Size] = [0, *itertools.accumulate([x.shape[along] for x in pieces], lambda a, b: simplified(a + b))]
 
     def choose(i: tuple[Any, ...], low: int, high: int) -> Any:
