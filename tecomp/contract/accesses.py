@@ -42,8 +42,10 @@ class Accesses:
         self._subjects: dict[KernelCheck, Subject] = {}
         self._in_kernel: dict[Operation, dict[Place, KernelCheck]] = defaultdict(dict)
         for op in operations:
-            for use in uses(op, Scope(facts)):
+            root = Scope(facts)
+            for use in uses(op, root):
                 self._settle(use)
+            root.forget_facts()
         self.checked = {op: with_checks(op, checks) for op, checks in self._in_kernel.items()}
 
     def _settle(self, use: Use) -> None:

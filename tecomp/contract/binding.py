@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tecomp.arith.evaluate import evaluate, evaluator
-from tecomp.contract.faults import either, every
+from tecomp.contract.faults import either
 from tecomp.contract.messages import Refusal, Values
 from tecomp.contract.search import Search
 from tecomp.contract.sizes import Check, check
@@ -18,6 +18,8 @@ from tecomp.ir.expr import TRUE, Expr, Var
 from tecomp.ir.graph import Placeholder, Tensor
 from tecomp.ir.loops import Block, Fail, If, Let
 from tecomp.ir.printer import format_expr, format_shape
+
+_AT_ONCE = 16  # checks before one branch; LLVM's time grows with the square of the code between two branches
 
 
 class Checks(NamedTuple):
@@ -124,8 +126,8 @@ class Binding:
         searches, accesses = self._shared.searches, []
         if search:
             accesses = [If(make.negate(sufficient), each.statements()) for sufficient, each in searches]
-        elif searches:
-            accesses = [If(make.negate(every([sufficient for sufficient, _ in searches])), (Fail(Refusal.UNDECIDED),))]
+        else:
+            accesses = _refusing([make.negate(sufficient) for sufficient, _ in searches], Refusal.UNDECIDED)
         lets = [Let(var, solution.value) for var, solution in self._solutions.items()]
         return (*lets, *_failing(self._checks), *accesses, *_failing(self._shared.byte_counts))
 
@@ -136,4 +138,9 @@ def _unless(condition: Expr, message: str) -> Iterator[Check]:
 
 def _failing(checks: Sequence[Check]) -> Iterator[If]:
     for refusal, group in itertools.groupby(checks, key=lambda check: check.refusal):
-        yield If(either([check.failure for check in group]), (Fail(refusal),))
+        yield from _refusing([check.failure for check in group], refusal)
+
+
+def _refusing(failures: Sequence[Expr], refusal: Refusal) -> list[If]:
+    distinct = list(dict.fromkeys(failures))
+    return [If(either(distinct[at : at + _AT_ONCE]), (Fail(refusal),)) for at in range(0, len(distinct), _AT_ONCE)]

@@ -46,13 +46,13 @@ def _count(contract: Contract, weight: Callable[[Expr], int], stored: int) -> Ex
         if op.expressions():
             terms.update(nest(op.domain, op.expressions()))
     known = frozenset(contract.variables)
-    total: Expr = Const(0, "float64")
+    products = []
     for extents, each in (+terms).items():
         if not all(extent.pure and extent.free <= known for extent in extents):
             return None
         factors = [Const(each, "float64"), *[make.cast(extent, "float64") for extent in extents]]
-        total = make.add(total, functools.reduce(make.mul, factors))
-    return total
+        products.append(functools.reduce(make.mul, factors))
+    return make.balanced(products, Const(0, "float64"), make.add)
 
 
 def _stages(operations: Sequence[Operation]) -> Iterator[Operation]:

@@ -94,6 +94,12 @@ class Scope:
                 self._facts = outer.assuming(self.frame) if self.parent else outer
         return self._facts
 
+    def forget_facts(self) -> None:
+        """Here and in every scope inside. Each has a copy of what is known about all of the graph's sizes."""
+        self._facts = None
+        for child in self._children.values():
+            child.forget_facts()
+
     def without_data(self, expressions: Sequence[Expr]) -> Scope | None:
         """A larger scope in which data plays no part, if `expressions` can do without the ranges that it sets."""
         lost: set[Var] = set()

@@ -22,6 +22,9 @@ COMPILING = threading.RLock()
 LIBRARIES_PER_JIT = 64
 
 CODE_GENERATOR_LEVEL = 1  # trades the time to compile for the quality of the machine code
+# Characters of LLVM IR. Past this, code that runs once for each call gets the quickest register allocator: the usual
+# one slows with the square of the values that are alive, and such code keeps every size of every array alive.
+_LONG_SOURCE = 200_000
 
 EXIT_SECONDS = 10  # how long the end of the process waits for another thread to leave LLVM
 
@@ -53,10 +56,10 @@ atexit.register(id, _LastOut())
 
 
 @functools.cache
-def _machine(triple: str, cpu: str, features: str) -> Any:
+def _machine(triple: str, cpu: str, features: str, level: int) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, CODE_GENERATOR_LEVEL, "pic", "small")
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, level, "pic", "small")
 
 
 @contextmanager
@@ -73,11 +76,16 @@ def _without_peepholes() -> Iterator[None]:
             llvm.set_option("tecomp", "-disable-peephole=false")
 
 
+def _runs_once(function: Any) -> bool:
+    return bool(function.is_declaration or any(b"optnone" in each for each in function.attributes))
+
+
 @contextmanager
 def _simplified(source: str, target: Target) -> Iterator[tuple[Any, Any]]:
     """The machine and the module. A context of its own takes the module's types and constants away with it."""
     with COMPILING, llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-        machine = _machine(target.triple, target.cpu, target.features)
+        hasty = len(source) > _LONG_SOURCE and all(map(_runs_once, module.functions))
+        machine = _machine(target.triple, target.cpu, target.features, 0 if hasty else CODE_GENERATOR_LEVEL)
         module.triple = target.triple
         with machine.target_data as layout:
             module.data_layout = str(layout)
@@ -108,7 +116,9 @@ def assembly(source: str, target: Target) -> str:
 @functools.lru_cache(maxsize=1)
 def _jit(generation: int) -> Any:
     host = host_target()
-    return llvm.create_lljit_compiler(_machine(host.triple, host.cpu, host.features), use_jit_link=True)
+    return llvm.create_lljit_compiler(
+        _machine(host.triple, host.cpu, host.features, CODE_GENERATOR_LEVEL), use_jit_link=True
+    )
 
 
 class Library:
