@@ -70,17 +70,30 @@ def child_environment(env):
     return {**base, "TECOMP_CACHE": "0", "TORCHINDUCTOR_FORCE_DISABLE_CACHES": "1", **env}
 
 
-def in_child(function, *args, env=KEEP_MEMORY):
-    """What the generator `function(*args)` yields in a new process."""
-    command = [sys.executable, "-m", __name__, function.__module__, function.__name__, json.dumps(args)]
-    done = subprocess.run(command, cwd=ROOT, env=child_environment(env), text=True, capture_output=True)
+def python_command(module, checkout=None):
+    """Runs one of these modules. With a `checkout`, the module is this tree's but tecomp is that one's."""
+    if checkout is None:
+        return [sys.executable, "-W", "ignore", "-m", module]
+    importing = f"import runpy, sys; sys.path.insert(0, {str(checkout)!r}); import tecomp; del sys.path[0]"
+    return [sys.executable, "-W", "ignore", "-c", f"{importing}; runpy.run_module({module!r}, run_name='__main__')"]
+
+
+def in_child(function, *args, env=KEEP_MEMORY, checkout=None, timeout=None):
+    """What the generator `function(*args)` yields in a new process. One that runs out of time yields nothing."""
+    command = [*python_command(__name__, checkout), function.__module__, function.__name__, json.dumps(args)]
+    try:
+        done = subprocess.run(
+            command, cwd=ROOT, env=child_environment(env), text=True, capture_output=True, timeout=timeout
+        )
+    except subprocess.TimeoutExpired:
+        return []
     if done.returncode:
         print(f"{function.__name__}{args} ended with status {done.returncode}:\n{done.stderr[-1500:]}", file=sys.stderr)
     return [json.loads(line.removeprefix(MARK)) for line in done.stdout.splitlines() if line.startswith(MARK)]
 
 
-def one_from_child(function, *args, env=KEEP_MEMORY):
-    results = in_child(function, *args, env=env)
+def one_from_child(function, *args, env=KEEP_MEMORY, checkout=None):
+    results = in_child(function, *args, env=env, checkout=checkout)
     if not results:
         raise SystemExit(f"{function.__name__}{args} gave no result")
     return results[0]

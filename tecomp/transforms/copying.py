@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 from tecomp.ir.expr import Checked, Expr, Read, Reduce, Var
 from tecomp.ir.graph import Operation, Placeholder, Rewriting, Shape, Tensor, operations
@@ -69,12 +69,12 @@ class Copier:
         return new
 
 
-def variables_used(ops: Iterable[Operation], candidates: frozenset[Var]) -> tuple[Var, ...]:
+def variables_used(ops: Iterable[Operation], candidates: Container[Var]) -> tuple[Var, ...]:
     """In order of first appearance, which is the same for graphs that differ only in their variables."""
     found: dict[Var, None] = {}
 
     def search(roots: Sequence[Expr]) -> None:
-        missing = candidates.intersection(frozenset().union(*[root.free for root in roots])).difference(found)
+        missing = {var for root in roots for var in root.free if var in candidates and var not in found}
         for node in walk(*roots, enter=lambda node: not missing.isdisjoint(node.free)) if missing else ():
             if isinstance(node, Var) and node in missing:
                 found[node] = None

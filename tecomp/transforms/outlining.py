@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import ChainMap
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from tecomp.ir.control import Control
-from tecomp.ir.expr import Expr, Read, Var
+from tecomp.ir.expr import Read, Var
 from tecomp.ir.function import Function
 from tecomp.ir.graph import Compute, Operation, Placeholder, Scan, Tensor, operations
-from tecomp.ir.printer import Printer
 from tecomp.ir.program import ControlStep, FunctionCall, Program, Step
-from tecomp.transforms.copying import Copier, variables_used
+from tecomp.transforms.copying import variables_used
+from tecomp.transforms.families import merge_families
 from tecomp.transforms.fusion import boundaries
+from tecomp.transforms.long_sizes import LongSizes, NamingCopier
+from tecomp.transforms.preconditions import Preconditions
 from tecomp.transforms.siblings import join_siblings
 
 
@@ -41,7 +43,7 @@ def _parts(whole: FunctionCall, program: Program) -> list[FunctionCall]:
     ends = boundaries(function, constant=set(function.inputs).difference(targets.values()))
     groups = join_siblings(ends, function.outputs, targets)
     outliner = Outliner(whole, {op for group in groups for op in group})
-    return [outliner.call(group) for group in groups]
+    return merge_families([outliner.call(group) for group in groups])
 
 
 class Outliner:
@@ -50,16 +52,14 @@ class Outliner:
     def __init__(self, whole: FunctionCall, ends: Collection[Operation]) -> None:
         self._whole, self._ends = whole, ends
         self._values = dict(zip(whole.function.variables, whole.values, strict=True))
-        self._variables = frozenset(self._values)
-        self._conditions: defaultdict[Var, list[Expr]] = defaultdict(list)  # each under its youngest variable
-        for condition in whole.function.preconditions:
-            self._conditions[max(condition.free, key=lambda var: var.serial)].append(condition)
+        self._sizes = LongSizes(whole.function.variables, whole.function.unbounded)
+        self._preconditions = Preconditions(self._sizes.named(whole.function.preconditions))
 
     def call(self, group: Sequence[Operation]) -> FunctionCall:
         """Of the function that computes these boundaries from the boundaries before them."""
         whole = self._whole
         own = {*group, *[cell for op in group if isinstance(op, Scan) for cell in op.cell]}
-        copier = Copier(lambda tensor: tensor.op in self._ends and tensor.op not in own)
+        copier = NamingCopier(lambda tensor: tensor.op in self._ends and tensor.op not in own, self._sizes)
         results = [tensor for op in group for tensor in op.outputs]
         outputs = copier.copy(results)
         if len(group) > 1:
@@ -68,22 +68,16 @@ class Outliner:
         inputs = {
             old: new for old, new in copier.copies.items() if isinstance(new.op, Placeholder) and new not in states
         }
-        variables = variables_used(operations(outputs, lambda op: op.operands()), self._variables)
-        unbounded = whole.function.unbounded.intersection(variables)
+        ops, values = operations(outputs, lambda op: op.operands()), ChainMap(self._values, self._sizes.values)
+        variables = variables_used(ops, values)
+        unbounded = frozenset(variables).intersection(self._sizes.unbounded)
         return FunctionCall(
-            Function((*inputs.values(), *outputs), variables, self._preconditions(variables), unbounded),
+            Function((*inputs.values(), *outputs), variables, self._preconditions.of(variables, ops), unbounded),
             tuple([whole.argument.get(tensor, tensor) for tensor in (*inputs, *results)]),
-            tuple([self._values[var] for var in variables]),
+            tuple([values[var] for var in variables]),
             tuple([whole.sites[site - 1] for site in copier.sites]),
             {new: whole.origins[old] for new, old in copier.origins.items() if old in whole.origins},
         )
-
-    def _preconditions(self, variables: Sequence[Var]) -> tuple[Expr, ...]:
-        """Those that speak of these variables alone, in an order that their names and ages do not decide."""
-        known, printer = frozenset(variables), Printer()
-        conditions = [each for var in variables for each in self._conditions[var] if each.free <= known]
-        numbered: dict[Expr, str] = {var: f"v{number}" for number, var in enumerate(variables)}
-        return tuple(sorted(conditions, key=lambda condition: printer.expr(condition, numbered)))
 
 
 def _in_one_loop(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:

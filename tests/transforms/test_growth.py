@@ -1,0 +1,73 @@
+"""The work of a build grows in proportion to the graph. It is counted in Python calls, which no clock disturbs."""
+
+import cProfile
+import weakref
+
+import numpy as np
+import pytest
+
+import tecomp
+from benchmarks.graphs import GRAPHS
+from tecomp import ops, te
+from tecomp.compiler import variants
+from tecomp.lowering import pipeline
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """The LLVM IR of each variant, with none taken from an earlier test."""
+    sources, compile_object = [], variants.compile_object
+    monkeypatch.setenv("TECOMP_CACHE", "0")
+    monkeypatch.setattr(variants, "cached_variant", lambda *args: args[-1]())
+    monkeypatch.setattr(variants, "_in_use", weakref.WeakValueDictionary())
+    monkeypatch.setattr(variants, "compile_object", lambda *args: sources.append(args[0]) or compile_object(*args))
+    return sources
+
+
+def calls_to_build(graph, count):
+    arrays = graph.arrays(count)
+    variants._in_use.clear()
+    with cProfile.Profile() as profile:
+        results = graph.kernel(count)(*arrays)
+    graph.check(count, arrays, results)
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("concatenate", 33),
+        ("concatenate-gradient", 12),
+        ("stack", 33),
+        ("selects", 40),
+        ("reshapes", 8),
+        ("halvings", 8),
+        ("elements-gradient", 20),
+        ("reductions", 4),
+        ("shifts", 20),
+    ],
+)
+def test_four_times_the_graph_takes_about_four_times_the_work(name, count, compiled, monkeypatch):
+    monkeypatch.setattr(pipeline, "VERIFY", False)
+    larger, smaller = calls_to_build(GRAPHS[name], 4 * count), calls_to_build(GRAPHS[name], count)
+    assert larger < 6 * smaller
+
+
+@pytest.mark.parametrize("name", ["stack-gradient", "writes", "outputs"])
+def test_functions_that_differ_only_in_constants_are_compiled_once(name, compiled):
+    graph = GRAPHS[name]
+    arrays = graph.arrays(80)
+    graph.check(80, arrays, graph.kernel(80)(*arrays))
+    assert len(compiled) <= 12
+
+
+def test_each_of_a_family_of_functions_reports_its_own_bad_index(compiled):
+    x, at = te.placeholder((te.var(), 9), name="x"), te.placeholder((9, te.var()), "int64", name="at")
+    kernel = tecomp.build([x, at, *[ops.take(x[:, k], at[k], 0) * (k + 0.5) for k in range(9)]])
+    values, indices = np.arange(36, dtype="float32").reshape(4, 9), np.arange(27).reshape(9, 3) % 4
+    for k, result in enumerate(kernel(values, indices)):
+        np.testing.assert_array_equal(result, values[indices[k], k] * (k + 0.5))
+    assert len(compiled) == 3
+    indices[7, 1] = 123
+    with pytest.raises(tecomp.BoundsError, match="123"):
+        kernel(values, indices)
