@@ -17,6 +17,7 @@ from tecomp.ir.loops import Buffer, Fail, If, Procedure
 from tecomp.ir.script import Script
 from tecomp.lazy import lazy
 from tecomp.lowering.arguments import Layout, argument_buffers
+from tecomp.lowering.assumptions import Assume, assume_nothing
 from tecomp.lowering.pipeline import readable, run_passes
 from tecomp.lowering.program import lower_stages
 from tecomp.runtime.frames import FunctionFrame
@@ -68,10 +69,13 @@ class Plan:
         return tuple([tuple(operations(tensors, inlined)) for tensors in own if tensors])
 
 
-def plan(function: Function, target: Target, layouts: Sequence[Layout], decide: Decide) -> Plan:
+def plan(
+    function: Function, target: Target, layouts: Sequence[Layout], decide: Decide, grant: Assume = assume_nothing
+) -> Plan:
     """`decide(condition, default)` answers the scheduler's questions about sizes.
 
-    The plan is right for every call that agrees with those answers that are not the default.
+    The plan is right for every call that agrees with those answers that are not the default, and meets the
+    conditions that `grant` lets it assume.
     """
     answers: dict[Expr, None] = {}
 
@@ -79,6 +83,12 @@ def plan(function: Function, target: Target, layouts: Sequence[Layout], decide: 
         reply = decide(question, default)
         answers[question if reply else make.negate(question)] = None
         return reply
+
+    def assume(condition: Expr) -> bool:
+        granted = condition.free.issubset(function.variables) and grant(condition)
+        if granted:
+            answers[condition] = None
+        return granted
 
     with deep_stack:
         slots = FunctionFrame(function)
@@ -91,7 +101,7 @@ def plan(function: Function, target: Target, layouts: Sequence[Layout], decide: 
         if function.auto:
             complete(schedule, function.outputs, target, recorded)
         callbacks = {op: make.add(slots.first_callback, number) for number, op in enumerate(function.callbacks)}
-        body, stages = lower_stages(schedule, buffers, callbacks, target)
+        body, stages = lower_stages(schedule, buffers, callbacks, target, assume)
         nests = Procedure("variant", (*buffers.values(), *slots.scalars), body)
         return Plan(function, schedule, tuple(layouts), tuple(answers), nests, stages, slots)
 

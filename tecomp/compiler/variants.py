@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
+from typing import Any
 
 from tecomp.arith.evaluate import evaluator
 from tecomp.codegen.module import emit_module
 from tecomp.compiler.plan import Plan, plan, typical_plan
 from tecomp.compiler.variant_cache import Variant, cached_variant
 from tecomp.errors import deep_stack
-from tecomp.ir.expr import Expr
+from tecomp.ir.expr import Expr, Var
 from tecomp.ir.function import Function
 from tecomp.lowering.arguments import Layout
 from tecomp.runtime import cache, pool
@@ -38,6 +39,7 @@ class Variants:
     def __init__(self, function: Function, target: Target) -> None:
         self._function, self._target = function, target
         self._loaded: list[tuple[tuple[Layout, ...], tuple[Expr, ...]]] = []  # the layouts and conditions of each
+        self._steady: dict[Var, Any] | None = None  # the variables that had one value whenever a variant was needed
         self._checked: Plan | None = None
         self.table = VariantTable(self._add_variant)
 
@@ -59,6 +61,8 @@ class Variants:
         with COMPILING, deep_stack:
             if any(known == layouts and all(map(holds, conditions)) for known, conditions in self._loaded):
                 return  # another thread was first
+            before = values if self._steady is None else self._steady
+            self._steady = {var: value for var, value in before.items() if values[var] == value}
             variant = cached_variant(
                 self._function, self._target, layouts, holds, lambda: self._compile(layouts, holds)
             )
@@ -69,6 +73,12 @@ class Variants:
     def _compile(self, layouts: tuple[Layout, ...], holds: Callable[[Expr], bool]) -> Variant:
         chosen = self._checked
         if not chosen or chosen.layouts != layouts or not all(map(holds, chosen.answers)):
-            chosen = plan(self._function, self._target, layouts, lambda question, default: bool(holds(question)))
+            steady = frozenset(self._steady or ())
+
+            def grant(condition: Expr) -> bool:
+                """Nothing is assumed of a size that has varied, so that it soon has code for every case."""
+                return condition.free <= steady and bool(holds(condition))
+
+            chosen = plan(self._function, self._target, layouts, lambda question, default: bool(holds(question)), grant)
         source = emit_module({VARIANT: chosen.variant(chosen.answers)}, self._target)
         return Variant(chosen.answers, compile_object(source, self._target))

@@ -9,6 +9,7 @@ from tecomp.ir import limits, make
 from tecomp.ir.expr import Const, Expr, Load, Var
 from tecomp.ir.loops import Block, Buffer, For, Let, LoopKind, Store, guarded, map_expressions
 from tecomp.ir.traverse import free_variables, substitute
+from tecomp.lowering.assumptions import Assume, assume_one_block, whole_tiles
 from tecomp.lowering.ragged import even_ranges
 from tecomp.schedule.domain import Domain, Loop, Root, Split
 from tecomp.schedule.formula import Formula, stage_facts
@@ -55,7 +56,7 @@ class Nest:
     """`leaves` are the stage's, except that a vectorized axis is split into vectors, and their `lane` is innermost."""
 
     def __init__(
-        self, schedule: Schedule, stage: Stage, formula: Formula, region: Sequence[Root], target: Target
+        self, schedule: Schedule, stage: Stage, formula: Formula, region: Sequence[Root], target: Target, assume: Assume
     ) -> None:
         self.schedule, self.stage, self.target = schedule, stage, target
         self.facts = stage_facts(schedule.facts, stage)
@@ -63,6 +64,8 @@ class Nest:
         self.lets: list[Let] = []
         self.domain = Domain([*region, *self._reduce_roots()], self.facts, self._name)
         for relation in stage.relations:
+            if stage.accumulators and stage.roots_of[relation[0]].isdisjoint(stage.axes):
+                assume_one_block(self.domain, relation, assume)
             self.domain.apply(relation)
         self.leaves, self.kinds = list(stage.leaves), dict(stage.kinds)
         self.roots_of, self.interleaved = dict(stage.roots_of), set(stage.interleaved)
@@ -79,7 +82,8 @@ class Nest:
                 self.kinds[self._split(leaf, _PARTIAL_UNROLL)[1]] = "unrolled"
         first = self.leaves[0] if self.leaves else None
         self.tasks = first if first and self.kinds.get(first) == "parallel" else None
-        self.domain.finish({leaf: Var(leaf.name, nonnegative=True) for leaf in self.leaves}, self.tasks)
+        whole = whole_tiles(self.domain, set(filter(self.is_bounded, self.leaves)), assume)
+        self.domain.finish({leaf: Var(leaf.name, nonnegative=True) for leaf in self.leaves}, self.tasks, whole)
         self.var = self.domain.loop_vars
         self._check()
 

@@ -25,6 +25,7 @@ from tecomp.ir.loops import (
     scratch,
 )
 from tecomp.ir.traverse import rewrite, substitute_all
+from tecomp.lowering.assumptions import Assume
 from tecomp.lowering.nest import Cells, Nest, bind, in_vectors
 from tecomp.lowering.placement import Placer, offset
 from tecomp.lowering.reduction import reduction_loops
@@ -41,10 +42,14 @@ class Lowered(NamedTuple):
 
 
 def lower_stages(
-    schedule: Schedule, arguments: Mapping[Tensor, Buffer], callbacks: Mapping[Callback, Expr], target: Target
+    schedule: Schedule,
+    arguments: Mapping[Tensor, Buffer],
+    callbacks: Mapping[Callback, Expr],
+    target: Target,
+    assume: Assume,
 ) -> Lowered:
     """`callbacks` gives the number of each."""
-    return _Builder(schedule, arguments, callbacks, target).build()
+    return _Builder(schedule, arguments, callbacks, target, assume).build()
 
 
 def _whole(stage: Stage) -> list[Root]:
@@ -64,9 +69,14 @@ def _fill(buffer: Buffer, element: Callable[[Sequence[Var]], Expr], lanes: int) 
 
 class _Builder:
     def __init__(
-        self, schedule: Schedule, arguments: Mapping[Tensor, Buffer], callbacks: Mapping[Callback, Expr], target: Target
+        self,
+        schedule: Schedule,
+        arguments: Mapping[Tensor, Buffer],
+        callbacks: Mapping[Callback, Expr],
+        target: Target,
+        assume: Assume,
     ) -> None:
-        self.schedule, self.callbacks, self.target = schedule, callbacks, target
+        self.schedule, self.callbacks, self.target, self.assume = schedule, callbacks, target, assume
         self.buffers = dict(arguments)
         self.order = schedule.order([tensor for tensor in arguments if not isinstance(tensor.op, Placeholder)])
         self.position = {stage: at for at, stage in enumerate(self.order)}
@@ -108,7 +118,7 @@ class _Builder:
     def _nest(self, stage: Stage, region: Sequence[Root]) -> Nest:
         if stage not in self.formulas:
             self.formulas[stage] = self.inliner.formula(stage)
-        nest = Nest(self.schedule, stage, self.formulas[stage], region, self.target)
+        nest = Nest(self.schedule, stage, self.formulas[stage], region, self.target, self.assume)
         for axis, leaf in nest.standing_for.items():
             if Place(stage, axis) in self.places:
                 self.hosts[Place(stage, axis)][nest.var[leaf]] = [nest]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tecomp.arith.facts import Facts
@@ -84,6 +84,7 @@ class Domain:
         self.extent = {root.var: root.extent for root in roots}
         self.capacity = {root.var: root.capacity for root in roots}
         self._relations: list[Relation] = []
+        self.splits: dict[Var, Split | Parts | Blocks] = {}  # by the axis that is split
         self._factors: dict[Var, Expr] = {}
 
     def apply(self, relation: Relation) -> None:
@@ -95,6 +96,7 @@ class Domain:
             self.capacity[fused] = None if a is None or b is None else self._simplify(make.mul(a, b))
             return
         parent, outer, inner = relation[:3]
+        self.splits[parent] = relation
         extent, capacity = self.extent[parent], self.capacity[parent]
         factor, most, least = self._factor(relation, extent, capacity)
         self._factors[parent] = self.extent[inner] = factor
@@ -140,13 +142,31 @@ class Domain:
         """How many steps of `factor` cover `extent`."""
         return self._simplify(make.ceildiv(extent, factor))
 
-    def finish(self, loop_vars: dict[Var, Var], outermost: Var | None = None) -> None:
+    def tiles(self, axis: Var, leaves: Collection[Var]) -> Iterator[tuple[Var, int]]:
+        """The inner parts of an axis that start at multiples of their widths and hold only `leaves`, widest first."""
+        factors = []
+        while (split := self.splits.get(axis)) and not isinstance(split, Parts):
+            factors.append(Poly.of(self._factors[axis]))
+            axis, width = split.inner, factors[-1].constant
+            aligned = width and all(c % width == 0 for factor in factors for c in factor.terms.values())
+            if width and width > 1 and aligned and self._consists_of(axis, leaves):
+                yield axis, width
+
+    def _consists_of(self, axis: Var, leaves: Collection[Var]) -> bool:
+        split = self.splits.get(axis)
+        return all(self._consists_of(part, leaves) for part in split[1:3]) if split else axis in leaves
+
+    def finish(
+        self, loop_vars: dict[Var, Var], outermost: Var | None = None, whole: Mapping[Var, Var] | None = None
+    ) -> None:
         """Work out `values`, each root in terms of the leaves' `loop_vars`, once every relation is applied.
 
         If the `outermost` leaf fuses loops over blocks, each gets a variable, defined by `parts` at the top of its
         body: their divisions cannot cancel, and would be repeated in every subscript.
+
+        `whole` maps axes to one of their `tiles`, of which each is known to hold a whole number, and at least one.
         """
-        self.loop_vars = loop_vars
+        self.loop_vars, whole = loop_vars, whole or {}
         offsets: dict[Var, Expr] = dict(loop_vars)
         guarded = []
         self.parts: dict[Var, Expr] = {}
@@ -168,13 +188,16 @@ class Domain:
             parent, outer, inner = relation[:3]
             factor = self._factors[parent]
             offsets[parent] = make.add(make.mul(offsets[outer], factor), offsets[inner])
-            if Poly.of(self.extent[outer]) * factor != Poly.of(self.extent[parent]):
-                guarded.append((parent, None if isinstance(relation, Parts) else outer))
+            tile = whole.get(parent)
+            if tile is not inner and Poly.of(self.extent[outer]) * factor != Poly.of(self.extent[parent]):
+                # A whole tile lies inside the axis if its first element does.
+                offset = make.sub(offsets[parent], offsets[tile]) if tile else offsets[parent]
+                guarded.append((offset, self.extent[parent], None if isinstance(relation, Parts) else outer))
         self._offsets = offsets
         self.values: dict[Var, Expr] = {}
         for root in self.roots:
             self.values[root.var] = self.at(make.add(root.start, offsets[root.var]))
-        self._guards = [(Poly.of(self.at(offsets[axis])), self.at(self.extent[axis]), outer) for axis, outer in guarded]
+        self._guards = [(Poly.of(self.at(offset)), self.at(limit), outer) for offset, limit, outer in guarded]
 
     def _block_loops(self, leaf: Var) -> list[Var]:
         """The axes fused into `leaf`, if one counts blocks and every one has an exact extent, and so needs no guard."""
