@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 
-from benchmarks.measure import KEEP_MEMORY, MARK, ROOT, child_environment, median_time
+from benchmarks.measure import KEEP_MEMORY, MARK, ROOT, child_environment, median_time, python_command
 
 _HOPELESS = 10  # times the best so far; such a contestant gets no further turn
 
@@ -17,8 +17,8 @@ _HOPELESS = 10  # times the best so far; such a contestant gets no further turn
 class Contestant:
     """`prepare(*args)` runs in the child. It gives a call to time, or None, and a dict of figures of its own."""
 
-    def __init__(self, prepare, env=None):
-        command = [sys.executable, "-W", "ignore", "-m", __name__, prepare.__module__, prepare.__name__]
+    def __init__(self, prepare, env=None, checkout=None):
+        command = [*python_command(__name__, checkout), prepare.__module__, prepare.__name__]
         environment, pipe = child_environment(KEEP_MEMORY | (env or {})), subprocess.PIPE
         self._process = subprocess.Popen(command, cwd=ROOT, env=environment, text=True, stdin=pipe, stdout=pipe)
 
