@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tecomp.ir import dtypes
-from tecomp.ir.expr import Call, Cast, Const, Expr, Select, Var
+from tecomp.ir.expr import Call, Cast, Const, Expr, Reinterpret, Select, Var
 from tecomp.ir.make import INTEGER_OPS
 from tecomp.ir.traverse import walk
 
@@ -82,10 +82,12 @@ def _apply_arrays(node: Expr, operands: list[Any]) -> Any:
 
 
 def apply(node: Expr, operands: list[Any], wrap: bool = True) -> Any:
-    """The value of a `Call` or a `Cast`, given those of its operands."""
+    """The value of a `Call`, a `Cast` or a `Reinterpret`, given those of its operands."""
     source = node.args[0].dtype
     if isinstance(node, Cast):
         return _cast(operands[0], source, node.dtype)
+    if isinstance(node, Reinterpret):
+        return np.array(dtypes.represent(operands[0], source), source).view(node.dtype).item()
     assert isinstance(node, Call)
     if dtypes.kind(source) in "biu":
         low, high = dtypes.integer_range(source)
