@@ -1,4 +1,4 @@
-"""Compare this tree's tecomp with another checkout's, on the same benchmarks, in at most seven minutes."""
+"""Compare this tree's tecomp with another checkout's, on the same benchmarks, in at most ten minutes."""
 
 import argparse
 import contextlib
@@ -6,7 +6,7 @@ import statistics
 import time
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import report, transformer
 from benchmarks.graphs import GRAPHS, measure_build
 from benchmarks.measure import ROOT, in_child, one_from_child
 from benchmarks.report import table
@@ -14,7 +14,7 @@ from benchmarks.suites import overheads, races
 from benchmarks.turns import Contestant, take_turns
 from benchmarks.workloads import RACE
 
-SECONDS = 400  # for the whole run; a figure that there is no time for is left out
+SECONDS = 540  # for the whole run; a figure that there is no time for is left out
 ROUNDS = 3  # of fresh processes; the best of each figure counts
 SLOW_BUILD = 8  # seconds, after which the other checkout's build of a large graph is given up
 COMPARED_GRAPHS = (
@@ -85,7 +85,18 @@ def growth(checkouts, deadline):
     return f"{table(header, rows)}\n\n{note}"
 
 
-PARTS = {part.__name__: part for part in (race, calls, growth)}
+def model(checkouts, deadline):
+    """An 8-layer transformer under `jit`: the CPU time that compiling adds to its first calls."""
+    sides = [in_child(transformer.first_calls, env={}, checkout=side, timeout=SECONDS) for side in checkouts]
+    complete = [stalls if len(stalls) > len(transformer.LATER) else None for stalls in sides]
+    rows = [
+        _row("first call", *[stalls[0] if stalls else None for stalls in sides]),
+        _row(f"{len(transformer.LATER)} more shapes", *[stalls and sum(stalls[1:]) for stalls in complete]),
+    ]
+    return table(["s", "Other", "This", "Sooner by"], rows)
+
+
+PARTS = {part.__name__: part for part in (model, race, calls, growth)}
 
 
 def main():

@@ -12,6 +12,7 @@ from tecomp.ir.loops import Allocate, Dispatch, For, statements
 from tecomp.ops import control
 from tests.control import programs
 from tests.control.programs import OnArrays, OnTensors, check, compiled
+from tests.control.random_programs import check_random_program
 from tests.support import guard, oracle
 from tests.transforms.updating import program_of
 
@@ -244,3 +245,8 @@ def test_bodies_that_do_not_fit_are_refused():
     ]:
         with pytest.raises(DefinitionError, match=message):
             define()
+
+
+@pytest.mark.parametrize("seed", range(22, 32))
+def test_random_nests_agree_with_numpy(seed):
+    check_random_program(seed)
