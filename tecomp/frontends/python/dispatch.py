@@ -22,7 +22,7 @@ from tecomp.frontends.python.memory import View, constant_view, evaluated, fresh
 from tecomp.frontends.python.numbers import Number
 from tecomp.frontends.python.operands import Fresh, NoFormula, Viewed, Written
 from tecomp.frontends.python.steps import Step, calling
-from tecomp.frontends.python.trees import flatten, map_leaves, unflatten
+from tecomp.frontends.python.trees import assemble, flatten, map_leaves, unflatten
 from tecomp.frontends.python.watched import Mode, Watched, subject_of
 from tecomp.ir import make
 from tecomp.lang import scope
@@ -177,7 +177,7 @@ def _is_scalar_work(call: _Call) -> bool:
     if (
         functions.ufunc_of(call.function) is None
         and call.function not in _CONVERSIONS
-        and not isinstance(call.function, type)
+        and (not isinstance(call.function, type) or call.function is np.ndarray)
     ):
         return False
     if any(isinstance(x, tuple | list) for x in call.args):
@@ -217,9 +217,16 @@ def _result(call: _Call, result: Any) -> Any:
         array = Array(view)
         array.taken_by = (base, call.args[1]) if call.function is operator.getitem else None
         return array
+    return _new_arrays(result, call.step())
+
+
+def _new_arrays(result: Any, step: Step) -> Any:
     if isinstance(result, Fresh) or (isinstance(result, Tensor) and not isinstance(result, Array)):
         tensor = result.tensor if isinstance(result, Fresh) else wrap_tensor(result.node)
-        return Array(fresh(_pinned(tensor), call.step()), not tensor.ndim and not isinstance(result, Fresh))
+        return Array(fresh(_pinned(tensor), step), not tensor.ndim and not isinstance(result, Fresh))
+    if isinstance(result, tuple | list):
+        items = [_new_arrays(item, Step(operator.getitem, step, at)) for at, item in enumerate(result)]
+        return assemble(type(result), None, *items)
     return result
 
 

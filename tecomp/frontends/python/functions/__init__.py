@@ -1,0 +1,55 @@
+"""The functions and array methods that have a formula: one table, gathered from a file for each topic."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from tecomp.frontends.python import indexing, ufuncs
+from tecomp.frontends.python.arrays import method
+from tecomp.frontends.python.functions import (
+    assignment,
+    conversions,
+    creation,
+    joining,
+    pointwise,
+    products,
+    python_math,
+    statistics,
+    views,
+)
+from tecomp.frontends.python.functions.rules import FIXED_PARAMETERS, Rule, bind, same_name
+from tecomp.ops.methods import FUNCTIONS, REDUCTIONS
+
+__all__ = ["FIXED_PARAMETERS", "RULES", "bind", "rule_for", "ufunc_of"]
+
+_TOPICS = (assignment, conversions, creation, joining, pointwise, products, python_math, statistics, views)
+
+RULES: dict[Any, Rule] = {
+    **{getattr(np, name): same_name(name) for name in FUNCTIONS},
+    **{method(name): same_name(name) for name in f"{REDUCTIONS} take".split()},
+    operator.getitem: indexing.get,
+    **{function: rule for topic in _TOPICS for function, rule in topic.RULES.items()},
+}
+_UFUNC_METHODS: dict[str, Rule] = {"at": indexing.at, "outer": pointwise.outer}
+
+
+def ufunc_of(function: Any) -> np.ufunc | None:
+    """The ufunc that it is, or that it calls as an operator."""
+    if isinstance(function, np.ufunc):
+        return function
+    return ufuncs.OPERATORS.get(function) if isinstance(function, Hashable) else None
+
+
+def rule_for(function: Any) -> Rule | None:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        rule = _UFUNC_METHODS.get(function.__name__)
+        return rule and functools.partial(rule, owner)
+    if isinstance(function, np.ufunc):
+        return functools.partial(ufuncs.apply, function)
+    return RULES.get(function) if isinstance(function, Hashable) else None

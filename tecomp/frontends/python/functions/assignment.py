@@ -1,0 +1,39 @@
+"""Functions that change an array in place."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tecomp.frontends.python import indexing, numbers, ufuncs
+from tecomp.frontends.python.arrays import Array, method
+from tecomp.frontends.python.functions.rules import (
+    Rule,
+)
+from tecomp.frontends.python.operands import (
+    Written,
+    converted,
+    spread,
+    tensor_of,
+)
+from tecomp.ir import dtypes
+
+
+def _copy_to(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> Written:
+    target, weak = ufuncs.writable(dst), numbers.is_number(src)
+    source = np.result_type(numbers.weak_kind(src)(), target.dtype) if weak else dtypes.to_numpy(tensor_of(src).dtype)
+    if not np.can_cast(source, target.dtype, casting):
+        raise TypeError(f"Cannot cast array data from {source!r} to {target.dtype!r} according to the rule {casting!r}")
+    return ufuncs.stored(converted(src, target.dtype.name), target, where)._replace(returned=False)
+
+
+def _fill(x: Array, value: Any) -> Written:
+    new = converted(value, ufuncs.writable(x).dtype.name)
+    if new.ndim:
+        raise ValueError("setting an array element with a sequence.")
+    return Written(x, lambda old: (old, spread(new, old.shape, "fill")))
+
+
+RULES: dict[Any, Rule] = {operator.setitem: indexing.assign, np.copyto: _copy_to, method("fill"): _fill}

@@ -1,0 +1,87 @@
+"""Arrays that are joined or repeated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tecomp.frontends.python.arrays import Array, method
+from tecomp.frontends.python.functions.rules import (
+    Rule,
+    Table,
+    as_array,
+    axis_of,
+    delivered,
+)
+from tecomp.frontends.python.operands import (
+    NoFormula,
+    fixed,
+    size_of,
+)
+from tecomp.lang.tensor import Tensor
+from tecomp.ops import joining, shapes
+from tecomp.ops.operands import replaced, shape_argument
+from tecomp.ops.sizes import simplified
+
+RULES = Table()
+
+
+def _arrays(items: Any) -> list[Any]:
+    if not isinstance(items, list | tuple | Array | np.ndarray):
+        raise TypeError("arrays to join must be passed as a sequence, such as a list or a tuple")
+    return list(map(as_array, items))
+
+
+def _joining(join: Callable[..., Tensor]) -> Rule:
+    def rule(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+        pieces = _arrays(arrays)
+        if dtype is not None:
+            pieces = [x.astype(dtype, casting=casting) for x in pieces]
+        elif casting not in ("safe", "same_kind", "unsafe"):
+            raise NoFormula(f"has no formula with casting={casting!r}")
+        return delivered(join([x.tensor for x in pieces], fixed(axis)), out)
+
+    return rule
+
+
+_concatenate = _joining(joining.concatenate)
+
+
+def _stacking(raised: Callable[[Any], Any], axis: int) -> Rule:
+    def rule(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+        pieces = list(map(raised, _arrays(tup)))
+        return _concatenate(pieces, min(axis, pieces[0].ndim - 1) if pieces else 0, dtype=dtype, casting=casting)
+
+    return rule
+
+
+@RULES.of(np.append)
+def _append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return _concatenate([arr, values], axis)
+
+
+@RULES.new(np.repeat, method("repeat"))
+def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    x = as_array(a)
+    values = shapes.ravel(x.tensor) if axis is None or not x.ndim else x.tensor
+    axis = axis_of(0 if axis is None else axis, values.ndim)
+    size, counts = values.shape[axis], as_array(repeats)
+    if not np.can_cast(counts.dtype, np.intp) or counts.ndim > 1:
+        raise NoFormula(f"has no formula for counts of {counts.dtype} and rank {counts.ndim}")
+    if counts.ndim and counts.size != 1:
+        raise NoFormula("has no formula for a count for each element")
+    (count,) = shape_argument(size_of(repeats), "repeat: a count")
+    copies = shapes.broadcast_to(shapes.expand_dims(values, axis + 1), replaced(values.shape, axis, size, count))
+    return shapes.reshape(copies, replaced(values.shape, axis, simplified(size * count)))
+
+
+RULES |= {
+    np.concatenate: _concatenate,
+    np.stack: _joining(joining.stack),
+    np.hstack: _stacking(np.atleast_1d, 1),
+    np.vstack: _stacking(np.atleast_2d, 0),
+    np.dstack: _stacking(np.atleast_3d, 2),
+    np.column_stack: _stacking(lambda x: np.atleast_2d(x).T if x.ndim < 2 else x, 1),
+}

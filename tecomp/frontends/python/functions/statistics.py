@@ -1,0 +1,147 @@
+"""Histograms, covariances and weighted means."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from tecomp.frontends.python import numbers
+from tecomp.frontends.python.functions.creation import linspace
+from tecomp.frontends.python.functions.rules import (
+    Table,
+    as_array,
+    axes_of,
+    call,
+    forbid,
+)
+from tecomp.frontends.python.operands import (
+    NoFormula,
+    size_of,
+    tensor_of,
+)
+from tecomp.ir import dtypes
+from tecomp.lang import te
+from tecomp.lang.tensor import Tensor
+from tecomp.ops.operands import stage
+from tecomp.ops.sizes import Needs, Size, simplified
+
+RULES = Table()
+
+
+def _tallied(size: Size, places: Tensor, weights: Tensor | None) -> Tensor:
+    """The sum of the weights, or the count, at each place. A place outside `range(size)` counts nowhere."""
+
+    def place(*i: Any) -> Any:
+        return te.if_then_else((places(*i) >= 0) & (places(*i) < size), places(*i), size)
+
+    sums = te.scatter_add((size + 1,), places.shape, place, lambda *i: 1 if weights is None else weights(*i), "tally")
+    needs = Needs("weights")
+    needs.equal_shapes(places.shape, (places if weights is None else weights).shape, "there must be one for each value")
+    return stage("tally", (size,), lambda i: sums(i), needs)
+
+
+def _even_edges(x: Any, count: Any, ends: Any) -> tuple[Any, Any, Any]:
+    """The ends of the range, and the edges of `count` equal bins."""
+    forbid(count < 1, ValueError, "`bins` must be positive, when an integer")
+    if ends is None:
+        low, high = (x.min(), x.max()) if x.size != 0 else (0, 1)
+    else:
+        low, high = ends
+        forbid(low > high, ValueError, "max must be larger than min in range parameter.")
+    forbid(~(np.isfinite(low) & np.isfinite(high)), ValueError, "the range of a histogram is not finite")
+    kind = call(np.result_type, low, high, x, 0.0)
+    margin: Any = (low == high) * 0.5
+    if not numbers.is_number(margin):
+        margin = margin.astype(call(np.result_type, low, high, 0.0))
+    low, high = low - margin, high + margin
+    edges = linspace(low, high, count + 1, dtype=kind)
+    forbid(edges[:-1] >= edges[1:], ValueError, "Too many bins for data range. Cannot create finite-sized bins.")
+    return low, high, edges
+
+
+def _even_places(x: Any, low: Any, high: Any, edges: Tensor) -> Tensor:
+    """Arithmetic finds a value's bin or the next one, and the edges decide. It is -1 outside the range."""
+    values, inside = x.astype(edges.dtype).tensor, tensor_of((x >= low) & (x <= high))
+    count = edges.shape[0] - 1
+    scale = stage("scale", (), lambda: count / (edges(count).astype("float64") - edges(0)))
+
+    def formula(*i: Any) -> Any:
+        value = values(*i)
+        guess = te.clip(((value.astype("float64") - edges(0)) * scale()).astype("int64"), 0, count - 1)
+        place = guess - (value < edges(guess)).astype("int64") + (value >= edges(guess + 1)).astype("int64")
+        return te.if_then_else(inside(*i), te.clip(place, 0, count - 1), -1)
+
+    return stage("bin", values.shape, formula)
+
+
+def _binned(x: Any, bins: Any, ends: Any) -> tuple[Tensor, Any]:
+    """The bin of each value, and the edges."""
+    if isinstance(bins, str) or x.dtype.kind not in "iuf" or x.dtype == np.float16:
+        raise NoFormula(f"has no formula for these bins, or for values of {x.dtype}")
+    if as_array(bins).ndim:
+        raise NoFormula("has no formula for uneven bins")
+    low, high, edges = _even_edges(x, bins, ends)
+    return _even_places(x, low, high, edges.tensor), edges
+
+
+@RULES.new(np.histogram)
+def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    places, edges = _binned(as_array(a), bins, range)
+    size = simplified(edges.tensor.shape[0] - 1)
+    if weights is None:
+        counts = as_array(_tallied(size, places, None))
+    elif (w := as_array(weights)).dtype.kind == "b":
+        raise NoFormula("has no formula for weights that are bools")
+    else:
+        counts = as_array(_tallied(size, places, w.astype(dtypes.widest(w.dtype.name)).tensor)).astype(w.dtype)
+    return counts / (edges[1:] - edges[:-1]).astype(float) / counts.sum() if density else counts, edges
+
+
+@RULES.new(np.cov)
+def _cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None, *, dtype: Any = None) -> Any:
+    parts = [as_array(x) for x in (m, y) if x is not None]
+    if any(x.ndim > 2 for x in parts):
+        raise ValueError("an array has more than 2 dimensions")
+    kind = np.result_type(*[x.dtype for x in parts], np.float64) if dtype is None else np.dtype(dtype)
+    if kind.kind not in "fc" or (not rowvar and any(x.ndim == 2 and len(x[:2]) < 2 for x in parts[1:])):
+        raise NoFormula("has no formula for integer results, or for a single row of y")
+    rows = [np.atleast_2d(x if rowvar else x.T).astype(kind) for x in parts]
+    data = np.concatenate(rows) if len(rows) > 1 else rows[0]
+    if data.shape[0] == 0:
+        raise NoFormula("has no formula for no variables")
+    lost = int(not bias) if ddof is None else operator.index(ddof)
+    centred = data - data.mean(axis=1, keepdims=True)
+    return np.squeeze(centred @ centred.T.conj() / te.maximum(size_of(data.shape[1]) - lost, 0))
+
+
+@RULES.new(np.corrcoef)
+def _corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) -> Any:
+    c = _cov(x, y, rowvar, dtype=dtype)
+    if not c.ndim:
+        return c / c
+    deviation = np.sqrt(np.diag(c).real)
+    c = c / deviation[:, None] / deviation
+    return np.clip(c, -1, 1) if c.dtype.kind == "f" else np.clip(c.real, -1, 1) + 1j * np.clip(c.imag, -1, 1)
+
+
+@RULES.new(np.average)
+def _average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False) -> Any:
+    x = as_array(a)
+    axes = axes_of(axis, x.ndim)
+    if weights is None:
+        mean = x.mean(axes, keepdims=keepdims)
+        total = call(mean.dtype.type, math.prod([x.shape[each] for each in axes]))
+    else:
+        w = as_array(weights)
+        kind = np.result_type(x.dtype, w.dtype, *[np.float64] * (x.dtype.kind in "biu"))
+        if w.shape != x.shape:
+            if axis is None or w.shape != tuple([x.shape[each] for each in axes]):
+                raise NoFormula("has no formula for weights of another shape")
+            w = np.expand_dims(w.transpose(np.argsort(axes)), [each for each in range(x.ndim) if each not in axes])
+        total = w.sum(axes, kind, keepdims=keepdims)
+        forbid(total == 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
+        mean = np.multiply(x, w, dtype=kind).sum(axes, keepdims=keepdims) / total
+    return (mean, np.broadcast_to(total, mean.shape)[()]) if returned else mean
