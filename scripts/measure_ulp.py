@@ -36,8 +36,9 @@ def _sigmoid(x):
 FUNCTIONS = {
     **{
         name: Function(getattr(np, name), getattr(mp, name))
-        for name in "exp expm1 log log1p log10 sqrt sin cos tan asin acos atan sinh cosh tanh".split()
+        for name in "exp expm1 log log1p log10 sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh".split()
     },
+    "cbrt": Function(np.cbrt, lambda x: mp.sign(x) * mp.cbrt(abs(x))),
     "log2": Function(np.log2, lambda x: mp.log(x, 2)),
     "rsqrt": Function(lambda x: 1 / np.sqrt(x), lambda x: 1 / mp.sqrt(x)),
     "sigmoid": Function(_sigmoid, mp.sigmoid),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from tecomp.ir import dtypes
 from tecomp.ir.expr import Call, Cast, Const, Expr, Reinterpret, Select, Var
 from tecomp.ir.make import INTEGER_OPS
+from tecomp.ir.primitives import ORDERED
 from tecomp.ir.traverse import walk
 
 _NUMPY_NAMES = {
@@ -19,10 +21,28 @@ _NUMPY_NAMES = {
     "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "not": "invert",
     "shl": "left_shift", "shr": "right_shift", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
 }  # fmt: skip
+
+
+def _by_mpmath(name: str, *order: int) -> Callable[[Any], float]:
+    """A function that is rare in a size. SymPy brings mpmath."""
+
+    def function(x: Any) -> float:
+        try:
+            value = getattr(importlib.import_module("mpmath"), name)(*order, float(x))
+        except (ValueError, ZeroDivisionError):
+            return math.nan
+        return float(value.real) if name == "loggamma" or not value.imag else math.nan
+
+    return function
+
+
 _NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "erf": math.erf,
+    "erfc": math.erfc,
+    **{name: _by_mpmath(name) for name in ("erfinv", "gamma", "loggamma")},
+    **{op: _by_mpmath(*member) for op, member in ORDERED.items()},
     "complex": complex,
 }
 

@@ -13,12 +13,14 @@ from tecomp.errors import DefinitionError
 from tecomp.ir import dtypes
 from tecomp.ir.expr import TRUE, Call, Cast, Const, Expr, Read, Reduce, Select, Var
 from tecomp.ir.graph import Tensor
+from tecomp.ir.primitives import ORDERED
 from tecomp.ir.printer import format_expr
 from tecomp.ir.traverse import walk
 
 # The SymPy function that means the same as each primitive.
 FUNCTIONS = {
     **{name: name for name in "exp log sin cos tan asin acos atan atan2 sinh cosh tanh erf sign floor".split()},
+    **{name: name for name in "asinh acosh atanh erfc erfinv gamma loggamma".split()},
     "abs": "Abs", "ceil": "ceiling", "min": "Min", "max": "Max", "real": "re", "imag": "im", "conj": "conjugate",
 }  # fmt: skip
 _CONNECTIVES = {"and": "And", "or": "Or", "xor": "Xor", "not": "Not"}
@@ -71,6 +73,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "shr": lambda a, b: sympy().floor(a / 2**b),
     "sqrt": lambda x: sympy().sqrt(x),
     "rsqrt": lambda x: 1 / sympy().sqrt(x),
+    "cbrt": lambda x: sympy().sign(x) * sympy().cbrt(abs(x)),
     "expm1": lambda x: sympy().exp(x) - 1,
     "log1p": lambda x: sympy().log(1 + x),
     "log2": lambda x: sympy().log(x, 2),
@@ -117,6 +120,8 @@ def _export(node: Expr, done: dict[Expr, Any]) -> Any:
             return getattr(sympy(), _RELATIONS[op])(*map(number, node.args))
         case Call(op) if node.dtype != "bool" and op in FUNCTIONS:
             return getattr(sympy(), FUNCTIONS[op])(*operands)
+        case Call(op) if op in ORDERED:
+            return getattr(sympy(), ORDERED[op][0])(ORDERED[op][1], *operands)
         case Call(op) if op in _FORMULAS:
             return _FORMULAS[op](*operands)
         case Reduce() if node.reducer.kind in ("sum", "prod"):

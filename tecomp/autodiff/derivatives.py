@@ -6,8 +6,10 @@ import functools
 import math
 from collections.abc import Callable, Iterable
 
+from tecomp.errors import GradientError
 from tecomp.ir import dtypes
 from tecomp.ir.expr import Call, Const, Expr, Select
+from tecomp.ir.primitives import MAX_ORDER, ORDERED
 
 # Flat wherever they are continuous.
 STEPS = frozenset("sign floor ceil trunc round floordiv".split())
@@ -106,6 +108,28 @@ def _share(chosen: Expr, other: Expr, wins: Expr) -> Expr:
     return Select(tied, half, Select(Call("or", wins, missing), one, zero))
 
 
+def _of_order(family: str, order: int, x: Expr) -> Expr:
+    if order > MAX_ORDER:
+        raise GradientError(f"the derivative needs {family} of order {order}, but the limit is {MAX_ORDER}")
+    return Call(f"{family}{order}", x)
+
+
+def _by_recurrence(family: str, order: int, x: Expr, _: Expr) -> Expr:
+    """The derivative of a member of a family, from its neighbours."""
+    above = _of_order(family, order + 1, x)
+    if family == "polygamma":
+        return above
+    above = above if family == "besseli" else Call("neg", above)
+    if not order:
+        return above
+    return mul(0.5, (sub if family == "besselk" else add)(above, _of_order(family, order - 1, x)))
+
+
+def _arsinh(x: Expr, result: Expr) -> Expr:
+    large = Call("lt", Const(1e8, x.dtype), size := Call("abs", x))  # its square may overflow
+    return _unbounded(size, Select(large, div(1, size), Call("rsqrt", add(1, mul(x, x)))))
+
+
 # For each operand, its partial derivative from the operands and the result.
 _PARTIALS: dict[str, tuple[float | Callable[..., Expr], ...]] = {
     "add": (1, 1),
@@ -139,6 +163,15 @@ _PARTIALS: dict[str, tuple[float | Callable[..., Expr], ...]] = {
     "sinh": (lambda x, y: Call("cosh", x),),
     "cosh": (lambda x, y: Call("sinh", x),),
     "erf": (lambda x, y: mul(2 / math.sqrt(math.pi), Call("exp", Call("neg", mul(x, x)))),),
+    "erfc": (lambda x, y: mul(-2 / math.sqrt(math.pi), Call("exp", Call("neg", mul(x, x)))),),
+    "erfinv": (lambda x, y: mul(math.sqrt(math.pi) / 2, Call("exp", mul(y, y))),),
+    "asinh": (_arsinh,),
+    "acosh": (lambda x, y: _unbounded(x, mul(Call("rsqrt", sub(x, 1)), Call("rsqrt", add(x, 1)))),),
+    "atanh": (lambda x, y: div(1, mul(sub(1, x), add(1, x))),),
+    "cbrt": (lambda x, y: _unbounded(Call("abs", y), div(1 / 3, mul(y, y))),),
+    "gamma": (lambda x, y: mul(y, Call("polygamma0", x)),),
+    "loggamma": (lambda x, y: Call("polygamma0", x),),
+    **{op: (functools.partial(_by_recurrence, *member),) for op, member in ORDERED.items()},
     "atan2": (lambda a, b, y: _over_squared_norm(b, a), lambda a, b, y: Call("neg", _over_squared_norm(a, b))),
 }
 

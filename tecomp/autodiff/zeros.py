@@ -16,6 +16,7 @@ from tecomp.autodiff.contributions import Contribution
 from tecomp.autodiff.paths import Guards
 from tecomp.ir import graph, make
 from tecomp.ir.expr import ONE, TRUE, ZERO, Call, Const, Expr, Read, Select
+from tecomp.ir.primitives import ORDERED
 
 # Gives the condition, or None for "wherever the cotangent is not zero".
 Live: TypeAlias = Callable[[], Expr | None]
@@ -23,7 +24,13 @@ Live: TypeAlias = Callable[[], Expr | None]
 LiveAt: TypeAlias = Callable[[Sequence[Expr]], Expr | None]
 
 # The operand by which each function has an infinite derivative at some finite point.
-_POLES = {**dict.fromkeys("sqrt rsqrt log log1p log2 log10 asin acos power".split(), 0), "div": 1}
+_POLES = {
+    **dict.fromkeys(
+        "sqrt rsqrt cbrt log log1p log2 log10 asin acos acosh atanh erfinv power gamma loggamma".split(), 0
+    ),
+    **{op: 0 for op, (family, _) in ORDERED.items() if family not in ("besselj", "besseli")},
+    "div": 1,
+}
 # Their derivatives are constant wherever they are zero.
 _PIECEWISE_LINEAR = frozenset("min max abs floormod truncmod".split())
 

@@ -95,12 +95,14 @@ def _float(builder: Builder, op: str, *operands: Value) -> Value:
             return builder.select(builder.binary("fcmp olt" if op == "lesser" else "fcmp ogt", a, b), a, b)
         case "min" | "max":
             return _extreme(builder, op, a, b)
+        case "libm_jn" | "libm_yn":
+            return _each_lane(builder, op.removeprefix("libm_"), [builder.convert("fptosi", a, "int32"), b])
     name = ("fmod" if op == "truncmod" else op.removeprefix("libm_")) + "f" * (a.dtype == "float32")
     return _each_lane(builder, name, operands)
 
 
 def _each_lane(builder: Builder, name: str, operands: Sequence[Value]) -> Value:
-    a = operands[0]
+    a = operands[-1]
     if not a.lanes:
         return builder.call(name, operands, a.dtype)
     lanes = [[builder.extract(operand, lane) for operand in operands] for lane in range(a.lanes)]

@@ -16,6 +16,14 @@ def _rows(names: str, arity: int, kinds: str, result: str = "same", cost: int = 
     return dict.fromkeys(names.split(), Primitive(arity, kinds, result, cost))
 
 
+# Families of functions with a whole order. Each member is a primitive, such as "besselj2".
+MAX_ORDER = 16
+ORDERED = {
+    f"{family}{order}": (family, order)
+    for family in ("besselj", "bessely", "besseli", "besselk", "polygamma")
+    for order in range(MAX_ORDER + 1)
+}
+
 PRIMITIVES: dict[str, Primitive] = {
     # Integers wrap.
     **_rows("add sub mul", 2, "iufc"),
@@ -41,6 +49,8 @@ PRIMITIVES: dict[str, Primitive] = {
     **_rows("exp expm1 log log1p log2 log10 sigmoid tanh sin cos", 1, "fc", cost=25),
     **_rows("tan asin acos atan sinh cosh", 1, "fc", cost=60),
     **_rows("erf", 1, "f", cost=30),
+    **_rows("asinh acosh atanh cbrt erfc erfinv", 1, "f", cost=60),
+    **_rows(" ".join(["gamma", "loggamma", *ORDERED]), 1, "f", cost=200),
     **_rows("atan2", 2, "f", cost=60),
     **_rows("real imag", 1, "c", "component", cost=0),
     **_rows("conj", 1, "c"),
@@ -55,7 +65,7 @@ PRIMITIVES: dict[str, Primitive] = {
     **_rows("block_size", 4, "i"),
     **_rows("opaque", 1, "f", cost=0),  # a constant whose value LLVM must not see
     **_rows("rarely", 1, "iuf", cost=0),  # marks a `then` branch of the vector math that is skipped if no lane takes it
-    # Calls of the C library, one for each lane, which the vector math keeps for rare arguments.
-    **_rows("libm_sin libm_cos libm_tan", 1, "f", cost=200),
-    **_rows("libm_fmod", 2, "f", cost=200),
+    # Calls of the C library, one for each lane, for rare arguments and rare functions.
+    **_rows("libm_sin libm_cos libm_tan libm_tgamma libm_lgamma", 1, "f", cost=200),
+    **_rows("libm_fmod libm_jn libm_yn", 2, "f", cost=200),
 }

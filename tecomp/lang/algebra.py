@@ -13,12 +13,14 @@ from tecomp.ir import dtypes
 from tecomp.ir.expr import Var
 from tecomp.lang import expr, reductions, tensor
 from tecomp.lang.expr import Symbolic, as_expr, describe, dispatch, value_of
+from tecomp.lang.functions import of_order
 from tecomp.lang.promotion import promote, rank
 
 # By the name of SymPy's class: the operation, which is applied pairwise to more than two operands.
 _OPERATIONS = {
     **{name: op for op, name in FUNCTIONS.items()},
     **{name: name for name in ("expm1", "log1p", "log2", "log10")},
+    "Cbrt": "cbrt", "sinc": "unnormalized_sinc",
     "Mod": "floormod", "And": "all", "Or": "any", "Not": "logical_not", "Xor": "logical_xor",
     "Equality": "eq", "Unequality": "ne", "StrictLessThan": "lt", "LessThan": "le",
     "StrictGreaterThan": "gt", "GreaterThan": "ge",
@@ -136,6 +138,10 @@ class _Translation:
                 return self(args[0])
             case "Indexed":
                 return self._element(args[0], args[1:])
+            case "besselj" | "bessely" | "besseli" | "besselk" | "polygamma":
+                return of_order(name, self(args[0]), self(args[1]))
+            case "factorial":
+                return dispatch("gamma", dispatch("add", self(args[0]), 1.0))
             case _ if name in _RECIPROCALS:
                 return dispatch("div", 1, dispatch(_RECIPROCALS[name], self(args[0])))
             case _ if name in _OPERATIONS:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 
 from tecomp.arith.facts import Facts
 from tecomp.errors import DefinitionError
-from tecomp.ir import dtypes, make
+from tecomp.ir import dtypes, make, terms
 from tecomp.ir import expr as ir
 from tecomp.ir.primitives import PRIMITIVES
+from tecomp.ir.terms import Term
 from tecomp.ir.traverse import free_variables
 from tecomp.lang.promotion import (
     Value,
@@ -239,6 +241,37 @@ def _logical(op: str, *values: Value) -> Value:
     return Value(_call(op, *map(truth, values)), _all_weak(*values))
 
 
+def _inverse_hyperbolic(op: str, z: Value) -> Value:
+    """That of a complex number is the circular one, turned by a right angle."""
+    if not dtypes.is_complex(z.dtype):
+        return primitive(op, z)
+    x, y = ir.Call("real", z.node), ir.Call("imag", z.node)
+    turned = z.node if op == "acosh" else ir.Call("complex", ir.Call("neg", y), x)
+    angle = ir.Call(op.removesuffix("h"), turned)
+    real, imag = ir.Call("real", angle), ir.Call("imag", angle)
+    if op != "acosh":
+        return Value(ir.Call("complex", imag, ir.Call("neg", real)), z.weak)
+    below = ir.Call("lt", ir.Call("atan2", y, ir.Const(-1, y.dtype)), ir.Const(0, y.dtype))  # as -0.0 is
+    return Value(ir.Call("complex", ir.Call("abs", imag), ir.Select(below, ir.Call("neg", real), real)), z.weak)
+
+
+def _sinc(x: Value, normalized: bool) -> Value:
+    """Near 0 it is a series, whose derivatives are right there too."""
+    dtype = _loop_dtype("erf", (x,))
+    argument = Term(operand(x, dtype))
+    angle = argument * math.pi if normalized else argument
+    series = angle.constant(0)
+    for power in range(18, -1, -2):
+        series = series * (angle * angle) + (-1) ** (power // 2) / math.factorial(power + 1)
+    if normalized:  # whole numbers go first, so that its zeros are exact
+        turns = terms.call("round", argument)
+        odd = abs(turns - 2 * terms.call("round", turns * 0.5))
+        sine = terms.call("sin", (argument - turns) * math.pi) * (1 - 2 * odd)
+    else:
+        sine = terms.call("sin", angle)
+    return result(ir.Select((abs(angle) < 1).node, series.node, (sine / angle).node), dtype, x.weak)
+
+
 def whole_number(op: str, x: Value) -> Value:
     """`math.floor` and its kin, which make an integer of a Python float."""
     rounded = OPERATIONS[op](x)
@@ -258,6 +291,9 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     **{op: functools.partial(_classify, op) for op in ("isnan", "isinf", "isfinite")},
     **{op: functools.partial(_compare, op) for op in ("eq", "ne", "lt", "le")},
     **{f"logical_{op}": functools.partial(_logical, op) for op in ("and", "or", "xor", "not")},
+    **{op: functools.partial(_inverse_hyperbolic, op) for op in ("asinh", "acosh", "atanh")},
+    "sinc": functools.partial(_sinc, normalized=True),
+    "unnormalized_sinc": functools.partial(_sinc, normalized=False),
     "gt": lambda a, b: _compare("lt", b, a),
     "ge": lambda a, b: _compare("le", b, a),
     "pos": lambda x: x,
@@ -276,12 +312,15 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "any": lambda *values: Value(make.any_of(map(truth, values)), _all_weak(*values)),
 }
 
-# The operation behind each NumPy ufunc or function that takes our scalars.
+# The operation behind each ufunc or function, of NumPy or of `scipy.special`, that takes our scalars.
 NUMPY_NAMES = {
     **{name: name for name in (
         "add exp expm1 log log1p log2 log10 sqrt square power sin cos tan sinh cosh tanh erf sign floor ceil trunc "
         "round isnan isinf isfinite real imag clip logical_and logical_or logical_xor logical_not"
     ).split()},
+    **{name: name for name in "cbrt sinc erfc erfinv gamma".split()},
+    **{f"{letter}{order}": f"bessel{letter}{order}" for letter in "jyik" for order in (0, 1)},
+    "arcsinh": "asinh", "arccosh": "acosh", "arctanh": "atanh", "gammaln": "loggamma", "psi": "polygamma0",
     "subtract": "sub", "multiply": "mul", "divide": "div", "floor_divide": "floordiv", "remainder": "floormod",
     "fmod": "truncmod", "negative": "neg", "positive": "pos", "absolute": "abs", "fabs": "abs", "rint": "round",
     "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2", "conjugate": "conj", "expit": "sigmoid",

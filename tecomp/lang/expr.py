@@ -251,7 +251,7 @@ class Expr(Symbolic):
 
 
 _OPERAND_TYPES = (Symbolic, int, float, complex, np.generic, np.ndarray)
-_NUMPY_ARITIES = {"where": 3, "clip": 3, "round": 1}
+_NUMPY_ARITIES = {"where": 3, "clip": 3, "round": 1, "sinc": 1}
 
 
 def _numpy_call(name: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:

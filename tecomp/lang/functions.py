@@ -9,7 +9,8 @@ import numpy as np
 
 from tecomp.errors import DefinitionError, public
 from tecomp.ir import dtypes
-from tecomp.lang.expr import Expr, as_expr, call, dispatch
+from tecomp.ir.primitives import MAX_ORDER
+from tecomp.lang.expr import Expr, as_expr, call, describe, dispatch
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -101,17 +102,46 @@ def clip(x: Any, a_min: Any = None, a_max: Any = None) -> Any:
     return dispatch("clip", x, a_min, a_max)
 
 
+@public
+def sinc(x: Any) -> Any:
+    """`sin(pi x) / (pi x)`, as in NumPy, and 1 at 0.
+
+    >>> te.sinc(te.var("x", "float64")).dtype
+    'float64'
+    """
+    return dispatch("sinc", x)
+
+
 def _published(function: F, name: str, summary: str, arguments: str, shown: str) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"{summary}\n\n>>> te.{name}({arguments})\n{shown}\n"
     return public(function)
 
 
-def _unary(name: str, summary: str, dtype: str = "float64") -> Callable[[Any], Any]:
+def _unary(name: str, summary: str, dtype: str = "float64", op: str = "") -> Callable[[Any], Any]:
     def function(x: Any) -> Any:
-        return dispatch(name, x)
+        return dispatch(op or name, x)
 
-    return _published(function, name, summary, f'te.var("x", "{dtype}")', f"{name}(x)")
+    return _published(function, name, summary, f'te.var("x", "{dtype}")', f"{op or name}(x)")
+
+
+def of_order(family: str, n: Any, x: Any) -> Any:
+    """A member of one of the families in `ir.primitives.ORDERED`."""
+    lowest = 0 if family == "polygamma" else -MAX_ORDER
+    if not isinstance(n, int | float | np.integer | np.floating) or n not in range(lowest, MAX_ORDER + 1):
+        raise DefinitionError(
+            f"the order of {family} must be a fixed whole number from {lowest} to {MAX_ORDER}, but is {describe(n)}"
+        )
+    value = dispatch(f"{family}{int(-n if n < 0 else n)}", x)
+    return -value if n < 0 and n % 2 and family in ("besselj", "bessely") else value
+
+
+def _family(name: str, summary: str) -> Callable[[Any, Any], Any]:
+    def function(n: Any, x: Any) -> Any:
+        return of_order(name, n, x)
+
+    summary += f" `n` is a fixed whole number, at most {MAX_ORDER}."
+    return _published(function, name, summary, '2, te.var("x", "float64")', f"{name}2(x)")
 
 
 def _binary(name: str, op: str, summary: str, shown: str, dtype: str = "int64") -> Callable[[Any, Any], Any]:
@@ -140,6 +170,20 @@ cosh = _unary("cosh", "The hyperbolic cosine.")
 tanh = _unary("tanh", "The hyperbolic tangent.")
 sigmoid = _unary("sigmoid", "`1 / (1 + exp(-x))`.")
 erf = _unary("erf", "The error function.")
+erfc = _unary("erfc", "`1 - erf(x)`, accurate for a large `x`.")
+erfinv = _unary("erfinv", "The inverse of `erf`.")
+asinh = _unary("asinh", "The inverse hyperbolic sine.")
+acosh = _unary("acosh", "The inverse hyperbolic cosine.")
+atanh = _unary("atanh", "The inverse hyperbolic tangent.")
+cbrt = _unary("cbrt", "The real cube root.")
+gamma = _unary("gamma", "The gamma function.")
+loggamma = _unary("loggamma", "`log(abs(gamma(x)))`, which SciPy calls `gammaln`.")
+digamma = _unary("digamma", "The derivative of `loggamma`.", op="polygamma0")
+polygamma = _family("polygamma", "Derivative number `n` of `digamma`.")
+besselj = _family("besselj", "The Bessel function of the first kind, of order `n`.")
+bessely = _family("bessely", "The Bessel function of the second kind, of order `n`.")
+besseli = _family("besseli", "The modified Bessel function of the first kind, of order `n`.")
+besselk = _family("besselk", "The modified Bessel function of the second kind, of order `n`.")
 abs = _unary("abs", "The absolute value.")
 sign = _unary("sign", "-1, 0 or 1, by the sign of `x`; NaN for NaN.")
 floor = _unary("floor", "The nearest whole number that is not above `x`, in its dtype.")

@@ -57,6 +57,28 @@ def _unary(name: str, meaning: str = "") -> Callable[[Any], Tensor]:
     return public(function)
 
 
+def _as_float(x: Any) -> Tensor:
+    """A special function of integers is float64: in float16, most of its values would overflow."""
+    tensor = as_tensor(x)
+    return astype(tensor, "float64") if rank(tensor.dtype) <= 1 else tensor
+
+
+def _special(name: str) -> Callable[[Any], Tensor]:
+    def function(x: Any) -> Tensor:
+        return mapped(name, getattr(te, name), _as_float(x))
+
+    _publish(function, name, f"`te.{name}`", "te.placeholder((2, 3))")
+    return public(function)
+
+
+def _family(name: str) -> Callable[[Any, Any], Tensor]:
+    def function(n: Any, x: Any) -> Tensor:
+        return mapped(name, lambda value: getattr(te, name)(n, value), _as_float(x))
+
+    _publish(function, name, f"`te.{name}`", "1, te.placeholder((2, 3))")
+    return public(function)
+
+
 def _binary(name: str) -> Callable[[Any, Any], Tensor]:
     def function(x1: Any, x2: Any) -> Tensor:
         return ufunc(name, x1, x2)
@@ -73,6 +95,9 @@ isnan, isinf, isfinite, logical_not, invert = map(_unary, "isnan isinf isfinite 
 rsqrt = _unary("rsqrt", "`1 / sqrt(x)`")
 sigmoid = _unary("sigmoid", "`1 / (1 + exp(-x))`")
 erf = _unary("erf", "The error function")
+arcsinh, arccosh, arctanh, cbrt = map(_unary, "arcsinh arccosh arctanh cbrt".split())
+sinc, erfc, erfinv, gamma, loggamma, digamma = map(_special, "sinc erfc erfinv gamma loggamma digamma".split())
+polygamma, besselj, bessely, besseli, besselk = map(_family, "polygamma besselj bessely besseli besselk".split())
 
 add, subtract, multiply, divide, power = map(_binary, "add subtract multiply divide power".split())
 floor_divide, remainder, fmod, arctan2 = map(_binary, "floor_divide remainder fmod arctan2".split())
@@ -84,6 +109,7 @@ left_shift, right_shift = map(_binary, "left_shift right_shift".split())
 
 # NumPy's other names for the same functions.
 asin, acos, atan, atan2 = arcsin, arccos, arctan, arctan2
+asinh, acosh, atanh = arcsinh, arccosh, arctanh
 abs, conj, mod, true_divide = absolute, conjugate, remainder, divide
 
 

@@ -24,7 +24,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
         for module, names in (
             (creation, "zeros_like ones_like full_like"),
             (einstein, "einsum"),
-            (elementwise, "where clip astype round real imag"),
+            (elementwise, "where clip astype round real imag sinc"),
             (joining, "concatenate stack flip roll tile pad tril triu"),
             (products, "matmul tensordot dot outer"),
             (reductions, REDUCTIONS),

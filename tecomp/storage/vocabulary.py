@@ -21,6 +21,8 @@ FUNCTIONS = {
     "equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le",
     **_same("add abs sign power and or xor not isnan isinf isfinite floor ceil trunc round sqrt rsqrt"),
     **_same("exp expm1 log log1p log2 log10 sigmoid tanh sin cos tan asin acos atan sinh cosh erf atan2"),
+    **_same("asinh acosh atanh cbrt erfc erfinv gamma loggamma"),
+    **{f"{name}{n}": f"{name}{n}" for name in "besselj bessely besseli besselk polygamma".split() for n in range(17)},
     **_same("real imag conj complex rounded"),
 }  # fmt: skip
 FUNCTION_NAMES = {primitive: name for name, primitive in FUNCTIONS.items()}

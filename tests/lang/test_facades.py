@@ -38,11 +38,14 @@ TIR = """
     fmod if_then_else indexdiv indexmod isfinite isinf isnan log log1p log2 log10 max max_value min min_value power
     round rsqrt sigmoid sin sinh sqrt sum tan tanh trunc truncdiv truncmod
 """
+SPECIAL = """
+    asinh acosh atanh cbrt sinc erfc erfinv gamma loggamma digamma polygamma besselj bessely besseli besselk
+"""
 MODULES = {
     tecomp: TOP,
-    te: LANGUAGE,
+    te: LANGUAGE + SPECIAL,
     te.schedule: "AutoInlineInjective",
-    ops: OPS_AND_TOPI + ONLY_OPS,
+    ops: OPS_AND_TOPI + ONLY_OPS + SPECIAL + "arcsinh arccosh arctanh",
     ops.nn: "attention avg_pool2d conv2d cross_entropy gelu layer_norm log_softmax max_pool2d relu softmax",
     topi: OPS_AND_TOPI + "bitwise_not cast floor_mod full_like identity",
     topi.nn: "conv2d conv2d_nchw conv2d_nhwc dense log_softmax pad relu softmax",

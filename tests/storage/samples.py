@@ -8,6 +8,7 @@ import math
 import pickle
 from pathlib import Path
 
+import mpmath
 import numpy as np
 
 import tecomp
@@ -170,6 +171,23 @@ def check_functions(kernel):
     np.testing.assert_allclose(kernel(x, a, b), np.array(_formulas(_NumPy(), x, a, b), "float64"), rtol=1e-13)
 
 
+_SPECIALS = [
+    *[(name, ()) for name in "asinh acosh atanh cbrt erfc erfinv gamma loggamma".split()],
+    *[(name, (n,)) for name in "besselj bessely besseli besselk polygamma".split() for n in range(17)],
+]
+
+
+def specials():
+    X = te.placeholder((2,), "float64")
+    values = te.compute((), lambda: [getattr(te, name)(*n, X[int(name == "acosh")]) for name, n in _SPECIALS])
+    return tecomp.build([X, *values], name="specials")
+
+
+def check_specials(kernel):
+    wanted = [float(getattr(mpmath, name)(*n, 1.5 if name == "acosh" else 0.5)) for name, n in _SPECIALS]
+    np.testing.assert_allclose(kernel(np.array([0.5, 1.5])), wanted, rtol=1e-13)
+
+
 def writes():
     X, ids = te.placeholder((te.var("n"),), "int32", name="X"), te.placeholder((te.var("m"),), "int64", name="ids")
     outputs = [scatter(X, ids.shape, lambda i: [ids[i]], lambda i: X[i], combine) for combine in COMBINES]
@@ -211,10 +229,11 @@ KERNELS = {
     "scheduled": (scheduled, check_scheduled),
     "stages": (stages, check_stages),
     "functions": (functions, check_functions),
+    "specials": (specials, check_specials),
     "writes": (writes, check_writes),
     "control_flow": (control_flow, check_control_flow),
 }
-FIRST_VERSIONS = {"writes": 2, "control_flow": 2}  # of the kernels that version 1 could not hold
+FIRST_VERSIONS = {"specials": 2, "writes": 2, "control_flow": 2}  # of the kernels that version 1 could not hold
 
 
 def _product_shape(c):

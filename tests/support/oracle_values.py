@@ -84,6 +84,7 @@ _APPROXIMATE = {
         name: _in_double(getattr(np, name))
         for name in "exp expm1 log log1p log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh".split()
     },
+    **{name: _in_double(getattr(np, name)) for name in "asinh acosh atanh cbrt".split()},
 }
 _EXACT_ON_COMPLEX = {"add", "sub", "neg", "real", "imag", "conj", "rounded", "min", "max"}
 _PERIODIC = {"sin", "cos", "tan", "floormod", "truncmod"}

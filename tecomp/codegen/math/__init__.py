@@ -5,15 +5,26 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from tecomp.codegen.math import exponential, halves, logarithm, power, rounding, trigonometric
+from tecomp.codegen.math import bessel, exponential, halves, logarithm, power, rounding, special, trigonometric
 from tecomp.ir import dtypes
 from tecomp.ir.expr import Call, Cast, Expr
+from tecomp.ir.primitives import ORDERED
 from tecomp.ir.terms import Term, call, where
 from tecomp.target import Target
 
 
 def _sign(x: Term) -> Term:
     return where(x < 0, -1, where(x > 0, 1, abs(x)))
+
+
+def _in_double(function: Callable[..., Term], *order: int) -> Callable[[Term], Term]:
+    return lambda x: function(*order, x.astype("float64")).astype(x.dtype)
+
+
+_FAMILIES = {
+    "besselj": bessel.besselj, "bessely": bessel.bessely, "besseli": bessel.besseli, "besselk": bessel.besselk,
+    "polygamma": special.polygamma,
+}  # fmt: skip
 
 
 @functools.cache
@@ -25,6 +36,10 @@ def _float_functions(fused: bool, rounds: bool) -> dict[str, Callable[..., Term]
         **{op: functools.partial(trigonometric.circular, op, fused=fused) for op in ("sin", "cos", "tan")},
         "asin": trigonometric.asin, "acos": trigonometric.acos,
         "atan": trigonometric.atan, "atan2": trigonometric.atan2,
+        "asinh": logarithm.asinh, "acosh": logarithm.acosh, "atanh": logarithm.atanh,
+        "cbrt": _in_double(special.cbrt), "erfc": _in_double(special.erfc), "erfinv": _in_double(special.erfinv),
+        "gamma": _in_double(lambda x: call("libm_tgamma", x)), "loggamma": _in_double(lambda x: call("libm_lgamma", x)),
+        **{op: _in_double(_FAMILIES[family], order) for op, (family, order) in ORDERED.items()},
         "power": functools.partial(power.float_power, fused=fused),
         "floordiv": rounding.floordiv, "floormod": rounding.floormod,
         "sign": _sign, "rsqrt": lambda x: 1 / call("sqrt", x),

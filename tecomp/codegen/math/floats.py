@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tecomp.codegen.math.coefficients import Table
@@ -9,7 +10,12 @@ from tecomp.ir.terms import FORMATS, Term, call, fma
 
 
 def polynomial(table: Table, x: Term) -> Term:
-    *lower, highest = table[x.dtype]
+    return horner(table[x.dtype], x)
+
+
+def horner(coefficients: Sequence[float], x: Term) -> Term:
+    """The lowest power's coefficient is first."""
+    *lower, highest = coefficients
     value = x.constant(highest)
     for coefficient in reversed(lower):
         value = fma(value, x, coefficient)

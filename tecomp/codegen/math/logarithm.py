@@ -6,7 +6,7 @@ import math
 
 from tecomp.codegen.math import coefficients as fitted
 from tecomp.codegen.math.floats import polynomial
-from tecomp.ir.terms import Term, fma, where
+from tecomp.ir.terms import Term, call, fma, where
 
 
 def decompose(x: Term, subnormals: bool = True) -> tuple[Term, Term]:
@@ -59,3 +59,25 @@ def log1p(x: Term) -> Term:
     e, f = decompose(total, subnormals=False)
     lost = (x - (total - 1)) / total
     return where(x.equals(0), x, with_edges(total, fma(e, math.log(2), _small_log1p(f) + lost)))
+
+
+def _log_of_twice(size: Term, excess: Term) -> Term:
+    """`log1p(excess)`, which tends to `log(2 size)`: that serves where the squares in `excess` may overflow."""
+    large = size > 1 / size.format.epsilon
+    return log1p(where(large, size - 1, excess)) + where(large, math.log(2), size.constant(0))
+
+
+def asinh(x: Term) -> Term:
+    size, square = abs(x), x * x
+    return _log_of_twice(size, size + square / (1 + call("sqrt", 1 + square))).flipped(x.sign_bit)
+
+
+def acosh(x: Term) -> Term:
+    past = x - 1
+    return where(x < 1, math.nan, _log_of_twice(x, past + call("sqrt", fma(past, past, past + past))))
+
+
+def atanh(x: Term) -> Term:
+    size = abs(x)
+    twice = size + size
+    return where(size > 1, math.nan, 0.5 * log1p(fma(twice, size / (1 - size), twice))).flipped(x.sign_bit)
