@@ -14,7 +14,8 @@ from tecomp.autodiff.domains import Domain, box
 from tecomp.autodiff.placement import place
 from tecomp.autodiff.stages import Maker, Table, fresh_axes
 from tecomp.ir import graph, make
-from tecomp.ir.expr import Expr, Read
+from tecomp.ir.expr import ZERO, Expr, Read, Var
+from tecomp.ir.traverse import substitute_all
 from tecomp.ops.precision import working
 
 _MOST_TERMS = 16  # in one stage, which can then inline them all; a longer sum is a tree of stages
@@ -72,6 +73,31 @@ class Cotangents:
     def live(self, tensor: graph.Tensor, indices: Sequence[Expr]) -> zeros.Live:
         """That of an element of the cotangent that `take` last gave for `tensor`."""
         return functools.partial(self._live[tensor], indices)
+
+
+class CarriedCotangents(Cotangents):
+    """Those inside a loop, where what a trip adds to a row or to an element must not cost a pass over the array."""
+
+    def take(self, tensor: graph.Tensor) -> graph.Tensor | None:
+        parts = self._parts.pop(tensor, [])
+        small = [part for part, _ in parts if _is_small(part)]
+        self._parts[tensor] = [each for each in parts if not _is_small(each[0])]
+        result, maker = super().take(tensor), self.maker(tensor.name, tensor.op)
+        for domain, indices, value in small:
+            axes = {var: Var(var.name) for var in domain.variables}
+            where, value, *at = substitute_all([make.all_of(domain.guards), value, *indices], axes)
+            extents = [make.maximum(span.stop, 0) for span in domain.ranges]
+            base = result or maker.filled(tensor.shape, 0, value.dtype)
+            (result,) = graph.Scatter(
+                maker.name, base, extents, [*axes.values()], at, value, where, maker.location
+            ).outputs
+            self._live[tensor] = lambda indices: None
+        return result
+
+
+def _is_small(part: Contribution) -> bool:
+    ranges = part.domain.ranges
+    return len(ranges) < len(part.indices) and all(span.start is ZERO and part.domain.is_fixed(span) for span in ranges)
 
 
 def sum_at(tensors: list[graph.Tensor], *index: Expr) -> Expr:

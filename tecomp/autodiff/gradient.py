@@ -6,13 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from tecomp.autodiff import zeros
-from tecomp.autodiff.cotangents import Cotangents
+from tecomp.autodiff.control import differentiate_control
+from tecomp.autodiff.cotangents import CarriedCotangents, Cotangents
 from tecomp.autodiff.formulas import active_nodes, differentiate_stage
 from tecomp.autodiff.scans import differentiate_scan
 from tecomp.autodiff.sizes import requirements, size_facts
 from tecomp.autodiff.stages import Maker
 from tecomp.errors import DefinitionError, GradientError, public
 from tecomp.ir import dtypes, graph, make
+from tecomp.ir.control import Control, Region
 from tecomp.ir.expr import Const, Read
 from tecomp.lang.expr import describe
 from tecomp.lang.tensor import Tensor, tensor_nodes, wrap
@@ -56,6 +58,22 @@ def pull_back(
     for output, head in zip(outputs, heads, strict=True):
         seed = _seed(output, head, needs, cotangents.maker(output.name, output.op))
         cotangents.add_whole(output, seed, zeros.unless_zero if head else zeros.always)
+    found = _sweep(ops, cotangents, inputs)
+    taken = {tensor for op in graph.operations([*outputs, *filter(None, heads)]) for tensor in op.outputs}
+    results: list[graph.Tensor] = []
+    for tensor in inputs:
+        maker = cotangents.maker(tensor.name, tensor.op)
+        result = found.get(tensor) or maker.compute(tensor.shape, lambda *_: Const(0, "float32"), needs)
+        shared = result in taken or isinstance(result.op, graph.Placeholder)
+        results.append(_like(tensor, result, maker, copy=shared))
+        taken.add(results[-1])
+    return results
+
+
+def _sweep(
+    ops: Sequence[graph.Operation], cotangents: Cotangents, inputs: Sequence[graph.Tensor]
+) -> dict[graph.Tensor, graph.Tensor]:
+    """The cotangents of those `inputs` that have any."""
     found: dict[graph.Tensor, graph.Tensor] = {}
     wanted = set(inputs)
     for op in reversed(ops):
@@ -67,15 +85,25 @@ def pull_back(
             _differentiate(op, cotangents)
         except GradientError as error:
             raise _blamed_on_op(error, op, ops) from None
-    taken = {tensor for op in graph.operations([*outputs, *filter(None, heads)]) for tensor in op.outputs}
-    results: list[graph.Tensor] = []
-    for tensor in inputs:
-        maker = cotangents.maker(tensor.name, tensor.op)
-        result = found.get(tensor) or maker.compute(tensor.shape, lambda *_: Const(0, "float32"), needs)
-        shared = result in taken or isinstance(result.op, graph.Placeholder)
-        results.append(_like(tensor, result, maker, copy=shared))
-        taken.add(results[-1])
-    return results
+    return found
+
+
+class _Regions:
+    """This pass, as `control` applies it to the graph of a region."""
+
+    @staticmethod
+    def active(region: Region, inputs: Sequence[graph.Tensor]) -> set[graph.Tensor]:
+        return _active_tensors(graph.operations(region.results, _differentiated_inputs), inputs)
+
+    @staticmethod
+    def pull_back(
+        region: Region, seeds: Sequence[tuple[graph.Tensor, graph.Tensor]], inputs: Sequence[graph.Tensor]
+    ) -> dict[graph.Tensor, graph.Tensor]:
+        ops = graph.operations([*region.parameters, *region.results], _differentiated_inputs)
+        cotangents = CarriedCotangents(_active_tensors(ops, inputs), size_facts(region.operations))
+        for tensor, head in seeds:
+            cotangents.add_whole(tensor, head)
+        return _sweep(ops, cotangents, inputs)
 
 
 def _rule(op: graph.Operation) -> Pullback | None:
@@ -141,12 +169,14 @@ def _differentiate(op: graph.Operation, cotangents: Cotangents) -> None:
         differentiate_stage(op, cotangents)
     elif isinstance(op, graph.Scan):
         differentiate_scan(op, cotangents)
+    elif isinstance(op, Control):
+        differentiate_control(op, cotangents, _Regions)
     elif not cotangents.active.isdisjoint(_differentiated_inputs(op)):
         heads = {output: head for output in op.outputs if (head := cotangents.take(output))}
         if heads and isinstance(op, graph.OpCall):
             _differentiate_call(op, heads, cotangents)
         elif heads:
-            raise GradientError(f"{op.label} has no gradient: it is a {type(op).__name__.lower()}")
+            raise GradientError(f"{op.label} has no gradient: it is a callback")
 
 
 def _differentiate_call(op: graph.OpCall, heads: Mapping[graph.Tensor, graph.Tensor], cotangents: Cotangents) -> None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tecomp.errors import Location
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import Expr, Read, Var
-from tecomp.ir.graph import OpCall, Operation, Placeholder, Rewriting, Scan, Shape, Tensor, operations
-from tecomp.ir.traverse import free_variables, rewrite_all, walk
+from tecomp.ir.expr import Expr, Var
+from tecomp.ir.graph import Operation, Placeholder, Rewriting, Shape, Tensor, operations
+from tecomp.ir.traverse import free_variables, walk
 from tecomp.lazy import lazy
 
 MOST_TRIPS = 2**56  # years of them, so no loop's index gets further from its start
@@ -205,60 +205,3 @@ def all_operations(ops: Sequence[Operation]) -> list[Operation]:
             found += all_operations(region.operations)
         found.append(op)
     return found
-
-
-def _sources(op: Operation) -> tuple[Tensor, ...]:
-    """A registered op keeps its arguments, for its gradient."""
-    return (*op.arguments, *op.inputs) if isinstance(op, OpCall) else op.inputs
-
-
-def is_made_since(tensor: Tensor, age: int) -> bool:
-    """An input counts as older than everything."""
-    return tensor.op.serial > age and not isinstance(tensor.op, Placeholder)
-
-
-def made_since(age: int, results: Sequence[Tensor]) -> tuple[list[Operation], list[Tensor]]:
-    """The operations younger than `age` that `results` need, and the older tensors at which they stop."""
-
-    def is_young(tensor: Tensor) -> bool:
-        return is_made_since(tensor, age)
-
-    ops = operations(filter(is_young, results), lambda op: filter(is_young, _sources(op)))
-    reached = [*[tensor for op in ops for tensor in _sources(op)], *results]
-    return ops, [tensor for tensor in dict.fromkeys(reached) if not is_young(tensor)]
-
-
-def stand_in(tensor: Tensor) -> Tensor:
-    return Placeholder(tensor.name, tensor.shape, tensor.dtype, tensor.op.location).outputs[0]
-
-
-def transplanted(results: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:
-    """Copies of all that `results` need, which read each replacement in place of its key."""
-    copies = dict(replacements)
-
-    def missing(op: Operation) -> list[Tensor]:
-        return [x for x in (op.operands() if isinstance(op, Scan) else _sources(op)) if x not in copies]
-
-    def tensors(originals: Sequence[Tensor]) -> list[Tensor]:
-        return [copies[tensor] for tensor in originals]
-
-    def node(old: Expr, new: Expr) -> Expr:
-        return Read(copies[new.tensor], new.args) if isinstance(new, Read) else new
-
-    for op in operations([result for result in results if result not in copies], missing):
-        new: Operation
-        if isinstance(op, OpCall):
-            new = OpCall(op.name, tensors(op.arguments), tensors(op.results), op.definition, op.attrs, op.location)
-        else:
-            formulas = rewrite_all(op.expressions(), node, enter=lambda each: not each.pure)
-            new = op.rebuilt(Rewriting(formulas, lambda shape: shape, tensors))
-        new.requires = op.requires
-        copies.update({old: copy for old, copy in zip(op.outputs, new.outputs, strict=True) if old not in copies})
-    return copies
-
-
-def region_of(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> Region:
-    """A copy of the graph between `inputs` and `results`."""
-    parameters = tuple(map(stand_in, inputs))
-    copies = transplanted(results, dict(zip(inputs, parameters, strict=True)))
-    return Region(parameters, tuple([copies[result] for result in results]))

@@ -11,19 +11,9 @@ from typing import Any
 from tecomp.errors import DefinitionError, user_location
 from tecomp.ir import expr as ir
 from tecomp.ir import graph, make
-from tecomp.ir.control import (
-    MOST_TRIPS,
-    Bind,
-    Branch,
-    Loop,
-    is_made_since,
-    is_on_integers,
-    made_since,
-    region_of,
-    stand_in,
-    variables_needed,
-)
+from tecomp.ir.control import MOST_TRIPS, is_on_integers
 from tecomp.ir.printer import format_shape
+from tecomp.ir.regions import branch_of, loop_of, measured, with_sizes_bound
 from tecomp.lang.expr import Expr, index_node
 from tecomp.lang.tensor import Tensor, tensor_nodes, wrap
 from tecomp.ops.operands import as_tensor
@@ -65,7 +55,7 @@ def loop(
         outputs = _counted(0, trips, 1, lambda trip, *rest: body(first + trip * stride, *rest), inits, running, name)
         for op in {output.op for output in outputs if output not in inits}:
             op.requires = tuple(needs.requirements)
-    return tuple(map(wrap, _with_sizes_bound(outputs, age)))
+    return tuple(map(wrap, with_sizes_bound(outputs, age)))
 
 
 def _counted(
@@ -77,23 +67,12 @@ def _counted(
     running: int | None,
     name: str,
 ) -> list[graph.Tensor]:
-    age = ir.next_serial()
     index = ir.Var(name, nonnegative=proved(start >= 0 if step > 0 else stop >= -1))
-    states = list(map(stand_in, inits))
-    results = _traced(lambda: body(as_size(index), *map(wrap, states)), age, "a loop's body")
-    _check_alike(states, results, "a loop carries {}, but its body gives {}")
-    changed = [k for k, state in enumerate(states) if results[k] is not state]
-    if not changed:
-        return list(inits)
-    changed += [] if running is None or running in changed else [running]
-    inputs = list(dict.fromkeys([*[states[k] for k in changed], *made_since(age, [results[k] for k in changed])[1]]))
-    region = region_of(inputs, [results[k] for k in changed])
-    init_of = dict(zip(states, inits, strict=True))
-    arguments = [init_of.get(tensor, tensor) for tensor in inputs]
-    flag = None if running is None else changed.index(running)
-    op = Loop("loop", arguments, region, index, index_node(start), index_node(stop), step, flag, user_location())
-    outputs = dict(zip(changed, _named(op, [inits[k] for k in changed]), strict=True))
-    return [outputs.get(k, init) for k, init in enumerate(inits)]
+
+    def trip(*states: graph.Tensor) -> list[graph.Tensor]:
+        return tensor_nodes(body(as_size(index), *map(wrap, states)), "the result of a loop's body")
+
+    return loop_of(index, (index_node(start), index_node(stop), step), trip, inits, user_location(), running)
 
 
 def while_loop(
@@ -111,22 +90,15 @@ def while_loop(
 def branch(predicate: Any, then: Callable[[], Sequence[Tensor]], otherwise: Callable[[], Sequence[Tensor]]) -> Tensors:
     """`then() if predicate else otherwise()`. Only the chosen one is computed."""
     is_on_sizes = isinstance(predicate, Expr) and predicate.dtype == "bool" and is_on_integers(predicate.node)
-    flags = [] if is_on_sizes else [as_tensor(predicate).node]
-    for flag in flags:
+    flag = None if is_on_sizes else as_tensor(predicate).node
+    if flag:
         _check_flag(flag, "a branch's condition")
-    age = ir.next_serial()
-    firsts, seconds = [_traced(arm, ir.next_serial(), "a branch") for arm in (then, otherwise)]
-    _check_alike(firsts, seconds, "one arm of a branch gives {}, but the other gives {}")
-    differing = [k for k, first in enumerate(firsts) if first is not seconds[k] or is_made_since(first, age)]
-    if not differing:
-        return tuple(map(wrap, firsts))
-    arms = [[results[k] for k in differing] for results in (firsts, seconds)]
-    inputs = list(dict.fromkeys([*flags, *made_since(age, [*arms[0], *arms[1]])[1]]))
-    regions, shapes = [region_of(inputs, results) for results in arms], [result.shape for result in arms[0]]
+
+    def traced(arm: Callable[[], Sequence[Tensor]]) -> Callable[[], list[graph.Tensor]]:
+        return lambda: tensor_nodes(arm(), "the result of a branch")
+
     condition = predicate.node if is_on_sizes else ir.TRUE
-    op = Branch("branch", inputs, regions, shapes, condition, 0 if flags else None, user_location())
-    outputs = dict(zip(differing, _named(op, arms[0]), strict=True))
-    return tuple([wrap(outputs.get(k, first)) for k, first in enumerate(firsts)])
+    return tuple(map(wrap, branch_of(condition, flag, traced(then), traced(otherwise), user_location())))
 
 
 def size_from(value: Any, name: str = "size", nonnegative: bool = False) -> Size:
@@ -139,57 +111,14 @@ def size_from(value: Any, name: str = "size", nonnegative: bool = False) -> Size
     node = index_node(value() if isinstance(value, Tensor) else value, "a size or a loop's bound")
     if node.pure:
         return as_size(make.maximum(node, 0) if nonnegative else node)
-    (source,) = graph.Compute(name, (), (), [node], user_location()).outputs
-    return as_size(ir.Var(name, nonnegative=nonnegative, source=source))
+    return as_size(measured(name, node, nonnegative, user_location()))
 
 
 def bind_sizes(roots: Sequence[Tensor]) -> list[Tensor]:
     """The same tensors, computed where the variables of `size_from` have their values."""
-    return list(map(wrap, _with_sizes_bound(tensor_nodes(list(roots), "the results"), 0)))
-
-
-def _with_sizes_bound(results: Sequence[graph.Tensor], age: int) -> list[graph.Tensor]:
-    """Each variable from data that is younger than `age` gets a region, which holds all that was made after it."""
-    results = list(results)
-    while unbound := [var for var in _variables(results, age) if var.source and var.serial > age]:
-        var = max(unbound, key=lambda var: var.serial)
-        assert var.source is not None
-        inside = list(dict.fromkeys([result for result in results if is_made_since(result, var.serial)]))
-        for result in [result for result in inside if any(var in size.free for size in result.shape)]:
-            raise DefinitionError(
-                f"data decides the shape of {result.op.label}, {format_shape(result.shape)}, "
-                "so it cannot leave a loop, a branch or a kernel; write it into an array of a fixed size"
-            )
-        inputs = list(dict.fromkeys([var.source, *made_since(var.serial, inside)[1]]))
-        op = Bind("bind", inputs, region_of(inputs, inside), [x.shape for x in inside], var, var.source.op.location)
-        outputs = dict(zip(inside, _named(op, inside), strict=True))
-        results = [outputs.get(result, result) for result in results]
-    return results
-
-
-def _variables(results: Sequence[graph.Tensor], age: int) -> frozenset[ir.Var]:
-    ops = made_since(age, results)[0]
-    return variables_needed([*ops, *[cell for op in ops if isinstance(op, graph.Scan) for cell in op.cell]])
-
-
-def _traced(body: Callable[[], Sequence[Tensor]], age: int, what: str) -> list[graph.Tensor]:
-    return _with_sizes_bound(tensor_nodes(body(), f"the result of {what}"), age)
-
-
-def _named(op: graph.Operation, like: Sequence[graph.Tensor]) -> tuple[graph.Tensor, ...]:
-    for output, other in zip(op.outputs, like, strict=True):
-        output.name = other.name
-    return op.outputs
+    return list(map(wrap, with_sizes_bound(tensor_nodes(list(roots), "the results"), 0)))
 
 
 def _check_flag(flag: graph.Tensor, role: str) -> None:
     if flag.dtype != "bool" or flag.shape:
         raise DefinitionError(f"{role} must be one bool, but is {flag.dtype} of shape {format_shape(flag.shape)}")
-
-
-def _check_alike(firsts: Sequence[graph.Tensor], seconds: Sequence[graph.Tensor], message: str) -> None:
-    if len(firsts) != len(seconds):
-        raise DefinitionError(message.format(f"{len(firsts)} tensors", len(seconds)))
-    for pair in zip(firsts, seconds, strict=True):
-        if len({(tensor.dtype, len(tensor.shape)) for tensor in pair}) > 1:
-            raise DefinitionError(message.format(*[f"{x.dtype} of shape {format_shape(x.shape)}" for x in pair]))

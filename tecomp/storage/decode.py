@@ -114,22 +114,22 @@ class Decoder:
                 results = self.all(tensors, Tensor)
                 expect(results, "it copies nothing")
                 return OpCall(name, results, results, None, {}, location, self._requires(requires))
-            case ["loop" | "branch" | "bind" as kind, positions, list() as regions, *fields]:
+            case ["loop" | "branch" | "bind" as kind, positions, list() as regions, *fields, requires]:
                 arguments = self.all(positions, Tensor)
                 inner = [self._region(region, arguments) for region in regions]
-                return self._control([kind, inner, *fields], arguments, name, location)
+                op = self._control([kind, inner, *fields], arguments, name, location)
+                op.requires = tuple(self._requires(requires))
+                return op
         raise LibraryError("it has an unknown form")
 
     def _control(self, entry: list[Any], arguments: Sequence[Tensor], name: str, location: Location | None) -> Control:
         match entry:
-            case ["loop", [body], span, step, flag, requires]:
+            case ["loop", [body], span, step, flag]:
                 (index,), (start, stop) = self._axes(row(span, 3)[:1], 1), self._shape(span[1:])
                 carried = arguments[: len(body.results)]
                 expect(_kinds(carried) == _kinds(body.results), "its body gives other tensors than it carries")
                 expect(0 < abs(typed(step, int)) < 2**63, "its step is 0, or no int64")
-                loop = Loop(name, arguments, body, index, start, stop, step, _flag(flag, carried), location)
-                loop.requires = tuple(self._requires(requires))
-                return loop
+                return Loop(name, arguments, body, index, start, stop, step, _flag(flag, carried), location)
             case ["branch", [then, otherwise] as arms, position, flag]:
                 condition, shapes = self._condition(position), [result.shape for result in then.results]
                 expect(is_on_integers(condition), "its condition is not on integer variables")

@@ -146,9 +146,9 @@ class Encoder:
                 span = self._exprs([op.index, op.start, op.stop])
                 return ["loop", *head, *self._control(op), span, op.step, op.flag, requires]
             case Branch():
-                return ["branch", *head, *self._control(op), self._expr(op.condition), op.flag]
+                return ["branch", *head, *self._control(op), self._expr(op.condition), op.flag, requires]
             case Bind():
-                return ["bind", *head, *self._control(op), self._expr(op.variable)]
+                return ["bind", *head, *self._control(op), self._expr(op.variable), requires]
         raise AssertionError(f"{type(op).__name__} has no stored form")
 
     def _control(self, op: Control) -> Entry:
