@@ -25,6 +25,7 @@ from tecomp.errors import (
     ShapeError,
     TecompError,
 )
+from tecomp.frontends.torch_backend import torch_backend
 from tecomp.registry.catalog import get_op, register_gradient, register_op
 from tecomp.registry.context import InferenceContext
 from tecomp.registry.inference import infer_shapes
@@ -72,6 +73,7 @@ __all__ = [
     "tir",
     "to_torch",
     "topi",
+    "torch_backend",
     "value_and_grad",
 ]
 

@@ -112,7 +112,7 @@ class LibraryError(TecompError):
 
 
 class PerformanceWarning(UserWarning):
-    """A `jit` function gives the right result, but slowly: a stage runs in Python, or it is traced again and again.
+    """The result is right, but slow: a stage runs in Python or PyTorch, or a function is traced again and again.
 
     >>> import warnings
     >>> warnings.simplefilter("default", tecomp.PerformanceWarning)

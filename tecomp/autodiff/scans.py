@@ -19,6 +19,7 @@ from tecomp.ir import dtypes, graph, make
 from tecomp.ir.expr import ZERO, Expr, Read, Var
 from tecomp.ir.traverse import rewrite, substitute_all
 from tecomp.ops.precision import working
+from tecomp.ops.reductions import CANCELLING_TAG
 
 
 def differentiate_scan(op: graph.Scan, cotangents: Cotangents) -> None:
@@ -30,7 +31,8 @@ def differentiate_scan(op: graph.Scan, cotangents: Cotangents) -> None:
     maker, first = cotangents.maker(op.name, op), op.inits[0].shape[0]
     steps = maker.facts.simplify(make.sub(op.states[0].shape[0], first))
     cell, copies = _at_all_steps(op, first, steps, maker)
-    cotangents.active.update([copy for copy in copies.values() if dtypes.kind(copy.dtype) in "fc"])
+    varying = [copy for stage in cell if stage.tag != CANCELLING_TAG for copy in stage.outputs]
+    cotangents.active.update([copy for copy in varying if dtypes.kind(copy.dtype) in "fc"])
 
     def sweep(found: Cotangents, seeds: Sequence[graph.Tensor], start: Expr, count: Expr) -> list[graph.Tensor]:
         """The states' cotangents at `count` steps from `start`, given those of the updates."""

@@ -44,7 +44,7 @@ def _is_numeric(value: Any) -> bool:
     return isinstance(value, Tensor) or is_array(value) or is_scalar(value)
 
 
-def _unchanging(value: Any) -> Any:
+def unchanging(value: Any) -> Any:
     """An argument that the function may write to, with no effect on the caller's."""
     copied = map_leaves(lambda x: x.__copy__() if isinstance(x, Array) else x, outside.mirrored(value))
     return outside.held(copied)
@@ -68,14 +68,14 @@ class _Gradient(Inlined):
 
     def _inline(self, args: Sequence[Any], options: dict[str, Any]) -> Any:
         names, trees = self._differentiated(len(args)), {}
-        arguments = [None if place in names else _unchanging(value) for place, value in enumerate(args)]
+        arguments = [None if place in names else unchanging(value) for place, value in enumerate(args)]
         for place, name in names.items():
             leaves, structure = flatten(outside.mirrored(args[place]))
             paths = zip(leaves, leaf_paths(structure, name), strict=True)
             sources = [None if leaf is None else Source(leaf, path) for leaf, path in paths]
             arguments[place] = outside.held(unflatten(structure, [x and x.like_value(x.tensor) for x in sources]))
             trees[place] = structure, sources
-        result = tracing.call_function(self._function, arguments, {name: _unchanging(x) for name, x in options.items()})
+        result = tracing.call_function(self._function, arguments, {name: unchanging(x) for name, x in options.items()})
         inputs = [x.tensor.node for _, sources in trees.values() for x in sources if x]
         found = map(wrap, pull_back([self._loss(result).node], [None], inputs))
         each = {

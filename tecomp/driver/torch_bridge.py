@@ -4,131 +4,115 @@ from __future__ import annotations
 
 import functools
 import importlib
+import uuid
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
+from tecomp import ops
 from tecomp.autodiff.gradient import pull_back
-from tecomp.driver.grad import Source
+from tecomp.driver.grad import Source, unchanging
 from tecomp.driver.jit import JitFunction, signature_of, static_parameters
-from tecomp.errors import ArgumentError, LibraryError, public
-from tecomp.frontends.python.trees import Structure, flatten, unflatten
+from tecomp.errors import ArgumentError, public
+from tecomp.frontends.python import numbers
+from tecomp.frontends.python.trees import flatten, unflatten
+from tecomp.frontends.torch_backend import require_torch
+from tecomp.ir import graph
 from tecomp.lang.stages import as_function
 from tecomp.lang.tensor import wrap
 from tecomp.lazy import lazy
 from tecomp.ops.operands import as_tensor
 
-
-def _torch() -> Any:
-    try:
-        return importlib.import_module("torch")
-    except ImportError:
-        raise LibraryError("to_torch needs PyTorch: pip install torch") from None
+# `torch.compile` keeps only plain values in a graph, so there a bridge goes by its key.
+_bridges: weakref.WeakValueDictionary[str, Bridge] = weakref.WeakValueDictionary()
 
 
-class _Bridge:
+class Bridge:
+    """Its own functions take the `arguments` by parameter, and apart from them the `fixed` ones."""
+
     def __init__(self, function: Any) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._signature = function, signature_of(function)
-        self._static = static_parameters(function) or ()
+        self._static, self._key = static_parameters(function) or (), uuid.uuid4().hex
+        self._torch = importlib.import_module("torch")
+        _bridges[self._key] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return to_torch, (self._function,)
 
-    @public
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._torch.compiler.is_dynamo_compiling():  # it must not follow the call into the compiler
+            return self._torch._dynamo.nonstrict_trace(_call_by_key)(self._key, args, kwargs)
+        return self._call(args, kwargs)
+
+    @public
+    def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         try:
             arguments = self._signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise ArgumentError(f"{self._function}: {error}") from None
         fixed = {name: arguments.pop(name) for name in self._static if name in arguments}
-        leaves, structure = flatten(arguments)
-        call = _Call(self, fixed, leaves, structure)
-        return call.packed(_autograd_function().apply(call, *[leaves[place] for place in call.places]))
-
-    def _apply(self, arguments: Mapping[str, Any], fixed: Mapping[str, Any]) -> Any:
-        bound = self._signature.bind_partial()
-        bound.arguments.update({**arguments, **fixed})
-        return self._function(*bound.args, **bound.kwargs)
+        return importlib.import_module("tecomp.driver.torch_calls").call(self, arguments, fixed)
 
     @lazy
-    def _pullback(self) -> _Bridge:
+    def forward(self) -> JitFunction:
+        return self._compiled(self._results)
+
+    @lazy
+    def pullback(self) -> Bridge:
         """A bridge too, so that autograd can differentiate the backward pass."""
-        return _Bridge(JitFunction(self._gradients, ("fixed", "wanted")))
+        return Bridge(self._compiled(self._gradients, "wanted"))
+
+    @lazy
+    def pushforward(self) -> Bridge:
+        return Bridge(self._compiled(self._tangents, "wanted"))
+
+    def _compiled(self, method: Callable[..., Any], *static: str) -> JitFunction:
+        return JitFunction(method, ("fixed", *static), getattr(self._function, "_strict", False))
+
+    def _results(self, arguments: Mapping[str, Any], fixed: Mapping[str, Any]) -> Any:
+        """Autograd would not notice a write to an argument, so the function gets copies."""
+        bound = self._signature.bind_partial()
+        bound.arguments.update({**{name: unchanging(value) for name, value in arguments.items()}, **fixed})
+        return self._function(*bound.args, **bound.kwargs)
+
+    def _traced(
+        self, arguments: Any, fixed: Any, inputs: Sequence[int], outputs: Sequence[int]
+    ) -> tuple[list[graph.Tensor], list[graph.Tensor]]:
+        """Some leaves of the arguments, and some of the result."""
+        leaves, structure = flatten(arguments)
+        sources = [Source(leaves[place], f"input{place}") for place in inputs]
+        for place, source in zip(inputs, sources, strict=True):
+            leaves[place] = source.like_value(source.tensor)
+        results = flatten(self._results(unflatten(structure, leaves), fixed))[0]
+        return [source.tensor.node for source in sources], [_node(results[place]) for place in outputs]
 
     def _gradients(self, arguments: Any, heads: Mapping[int, Any], fixed: Any, wanted: Sequence[int]) -> Any:
         """By the `wanted` leaves of the arguments, given the cotangents of some leaves of the result."""
-        leaves, structure = flatten(arguments)
-        for place in wanted:
-            leaves[place] = Source(leaves[place], f"input{place}").tensor
-        results = flatten(self._apply(unflatten(structure, leaves), fixed))[0]
-        outputs, inputs = [as_tensor(results[place]).node for place in heads], [leaves[place].node for place in wanted]
-        return tuple(map(wrap, pull_back(outputs, [head.node for head in heads.values()], inputs)))
+        inputs, outputs = self._traced(arguments, fixed, wanted, list(heads))
+        return tuple(map(wrap, pull_back(outputs, [*map(_node, heads.values())], inputs)))
+
+    def _tangents(self, arguments: Any, given: Mapping[int, Any], fixed: Any, wanted: Sequence[int]) -> Any:
+        """Of the `wanted` leaves of the result. Gradients are linear in the heads, and this is their transpose."""
+        inputs, outputs = self._traced(arguments, fixed, list(given), wanted)
+        heads = [ops.ones_like(wrap(output)).node for output in outputs]
+        return tuple(map(wrap, pull_back(pull_back(outputs, heads, inputs), [*map(_node, given.values())], heads)))
 
 
-class _Call:
-    """One call, less its tensors: autograd keeps those, and notices if they are changed in place."""
-
-    def __init__(self, bridge: _Bridge, fixed: Mapping[str, Any], leaves: list[Any], structure: Structure) -> None:
-        self._bridge, self._fixed, self._arguments = bridge, fixed, _Tree(leaves, structure, _torch().Tensor)
-        self.places = self._arguments.places
-
-    def forward(self, tensors: Sequence[Any]) -> tuple[Any, ...]:
-        plain = [tensor.detach().resolve_conj().resolve_neg() for tensor in tensors]
-        leaves, structure = flatten(self._bridge._apply(self._arguments.filled(plain), self._fixed))
-        self._result = _Tree(leaves, structure, np.ndarray)
-        return tuple([_from_numpy(leaves[place]) for place in self._result.places])
-
-    def packed(self, outputs: Sequence[Any]) -> Any:
-        return self._result.filled(outputs)
-
-    def backward(self, tensors: Sequence[Any], needed: Sequence[bool], heads: Sequence[Any]) -> list[Any]:
-        given = {place: head for place, head in zip(self._result.places, heads, strict=True) if head is not None}
-        wanted = tuple([place for place, need in zip(self.places, needed, strict=True) if need])
-        gradients = iter(self._bridge._pullback(self._arguments.filled(tensors), given, self._fixed, wanted))
-        return [next(gradients) if need else None for need in needed]
+def _node(value: Any) -> graph.Tensor:
+    return as_tensor(numbers.formula(value)).node
 
 
-class _Tree:
-    """Nested values, with a hole for each leaf of one type."""
-
-    def __init__(self, leaves: Sequence[Any], structure: Structure, kind: type) -> None:
-        self.places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, kind)]
-        self._leaves, self._structure = [None if isinstance(leaf, kind) else leaf for leaf in leaves], structure
-
-    def filled(self, values: Sequence[Any]) -> Any:
-        holes = dict(zip(self.places, values, strict=True))
-        return unflatten(self._structure, [holes.get(place, leaf) for place, leaf in enumerate(self._leaves)])
-
-
-def _from_numpy(array: np.ndarray[Any, Any]) -> Any:
-    torch = _torch()
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
-@functools.cache
-def _autograd_function() -> Any:
-    def forward(context: Any, call: _Call, *tensors: Any) -> tuple[Any, ...]:
-        context.call = call
-        context.save_for_backward(*tensors)
-        context.set_materialize_grads(False)
-        return call.forward(tensors)
-
-    def backward(context: Any, *heads: Any) -> tuple[Any, ...]:
-        return (None, *context.call.backward(context.saved_tensors, context.needs_input_grad[1:], heads))
-
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    return type("Tecomp", (_torch().autograd.Function,), methods)
+def _call_by_key(key: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    return _bridges[key]._call(args, kwargs)
 
 
 @public
 def to_torch(f: Callable[..., Any]) -> Callable[..., Any]:
     """A `jit` function, a plain one or an op, as a function of PyTorch's CPU tensors with gradients of any order.
 
-    No tensor is copied. The backward pass computes again whatever it needs of the forward pass.
+    It works inside `torch.compile` and `torch.func`. No tensor is copied or changed. The backward pass computes again
+    whatever it needs of the forward pass.
 
     >>> import torch  # doctest: +SKIP
     >>> x = torch.tensor([1.0, 2.0], requires_grad=True)  # doctest: +SKIP
@@ -137,5 +121,5 @@ def to_torch(f: Callable[..., Any]) -> Callable[..., Any]:
     tensor([2., 4.])
     """
     function = as_function(f, "the argument of to_torch")
-    _torch()
-    return _Bridge(JitFunction(function) if static_parameters(function) is None else function)
+    require_torch("to_torch")
+    return Bridge(JitFunction(function) if static_parameters(function) is None else function)

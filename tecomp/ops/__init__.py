@@ -95,7 +95,22 @@ from tecomp.ops.elementwise import (
 )
 from tecomp.ops.joining import concatenate, flip, pad, roll, stack, tile, tril, triu
 from tecomp.ops.products import matmul, outer, tensordot
-from tecomp.ops.reductions import all, any, argmax, argmin, cumsum, logsumexp, max, mean, min, prod, std, sum, var
+from tecomp.ops.reductions import (
+    all,
+    any,
+    argmax,
+    argmin,
+    cumsum,
+    logsumexp,
+    max,
+    mean,
+    min,
+    prod,
+    std,
+    stop_gradient,
+    sum,
+    var,
+)
 from tecomp.ops.shapes import broadcast_to, expand_dims, ravel, reshape, squeeze, swapaxes, transpose
 from tecomp.ops.slicing import strided_slice, take, take_along_axis
 
@@ -212,6 +227,7 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "stop_gradient",
     "strided_slice",
     "subtract",
     "sum",

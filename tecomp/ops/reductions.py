@@ -15,7 +15,7 @@ from tecomp.ops.precision import inexact, summed, working
 from tecomp.ops.shapes import expand_dims, ravel, reshape
 from tecomp.ops.sizes import Needs, product, proved, show, simplified
 
-CANCELLING_TAG = "tecomp.cancels"  # marks a stage on whose values the result does not depend
+CANCELLING_TAG = "tecomp.cancels"  # marks a stage that gradients take for a constant
 
 
 def reduced(
@@ -35,6 +35,17 @@ def reduced(
 def row_peak(x: Tensor, axes: Sequence[int]) -> Tensor:
     """The maximum to subtract before `exp`. It cancels, so gradients may take it for a constant."""
     return reduced("max", te.max, x, axes, tag=CANCELLING_TAG)
+
+
+@public
+def stop_gradient(x: Any) -> Tensor:
+    """The same values, which gradients take for constants.
+
+    >>> tecomp.grad(lambda x: (x * ops.stop_gradient(x)).sum())(np.array([1.0, 2.0]))
+    array([1., 2.])
+    """
+    tensor = as_tensor(x)
+    return stage("stop_gradient", tensor.shape, lambda *i: tensor(*i), tag=CANCELLING_TAG)
 
 
 def _kept(result: Tensor, axes: Sequence[int], keepdims: Any) -> Tensor:

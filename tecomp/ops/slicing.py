@@ -105,7 +105,7 @@ def _index_tensor(value: Any, name: str) -> Tensor:
     return ids
 
 
-def _from_end(index: Expr, size: Size) -> Expr:
+def from_end(index: Expr, size: Size) -> Expr:
     """An index out of range stays as it is, so that the error shows it."""
     wide = index.astype("int64")
     return wide if dtypes.kind(index.dtype) == "u" else te.if_then_else((wide < 0) & (wide >= -size), wide + size, wide)
@@ -156,7 +156,7 @@ def subscript(x: Tensor, key: Any) -> Tensor:
         if isinstance(source, Span):
             return source.start + i[0] * source.step
         if isinstance(source, Tensor):
-            return _from_end(element(source, i[: len(gathered)], gathered), size)
+            return from_end(element(source, i[: len(gathered)], gathered), size)
         return source
 
     def formula(*i: Any) -> Any:
@@ -192,7 +192,7 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
     def formula(*i: Any) -> Any:
         index = ids(*i[along:end])
         if mode == "raise":
-            index = _from_end(index, size)
+            index = from_end(index, size)
         elif mode == "wrap":
             index = index.astype("int64") % te.maximum(size, 1)
         else:
@@ -216,7 +216,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
     shape = needs.broadcast(sizes, ids.shape)
 
     def formula(*i: Any) -> Any:
-        index = _from_end(element(ids, i, shape), x.shape[along])
+        index = from_end(element(ids, i, shape), x.shape[along])
         return x(*replaced(broadcast_indices(sizes, i, shape), along, index))
 
     return stage(needs.name, shape, formula, needs)

@@ -95,3 +95,47 @@ def test_every_thread_follows_the_callers_denormal_mode():
     finally:
         torch.set_flush_denormal(False)
         tecomp.set_num_threads(before)
+
+
+def test_a_write_to_an_argument_reaches_neither_the_tensor_nor_its_gradient():
+    def square_of_double(x):
+        x *= 2
+        return (x * x).sum()
+
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    tecomp.to_torch(square_of_double)(x).backward()
+    assert (x.tolist(), x.grad.tolist()) == ([1, 2], [8, 16])
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: torch.func.vmap(torch.func.grad(lambda x, w: f(x, w).sum(), argnums=1), in_dims=(0, None)),
+        lambda f: torch.func.hessian(lambda x, w: f(x, w).sum()),
+        lambda f: lambda x, w: torch.func.jvp(f, (x, w), (x.cos(), w.sin())),
+    ],
+    ids=["vmap of grad", "hessian", "jvp"],
+)
+def test_torch_func(transform):
+    inputs = leaves((2, 3), (3, 2))
+    ours, theirs = tecomp.to_torch(lambda x, w: ops.tanh(x @ w)), lambda x, w: (x @ w).tanh()
+    torch.testing.assert_close(transform(ours)(*inputs), transform(theirs)(*inputs))
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", tecomp.torch_backend(strict=True)])
+def test_one_graph_of_torch_compile_serves_every_size(backend):
+    layer = tecomp.to_torch(lambda given, scale: {"y": ops.tanh(given["x"][1:] * scale), "best": given["x"].argmax()})
+
+    def loss(x):
+        result = layer({"x": x + 1}, scale=0.5)
+        return result["y"].sum(0), result["best"]
+
+    torch.compiler.reset()
+    compiled = torch.compile(loss, backend=backend, fullgraph=True, dynamic=True)
+    for rows, stance in ((4, "default"), (7, "fail_on_recompile")):
+        (x,) = leaves((rows, 3))
+        with torch.compiler.set_stance(stance):
+            got = compiled(x)
+        expected = ((x + 1)[1:] * 0.5).tanh().sum(0), x.argmax()
+        torch.testing.assert_close(got, expected)
+        torch.testing.assert_close(*[torch.autograd.grad(y[0].sum(), x) for y in (got, expected)])

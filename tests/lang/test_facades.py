@@ -11,7 +11,7 @@ TOP = """
     ArgumentError BoundsError DefinitionError GradientError LibraryError PerformanceWarning ScheduleError ShapeError
     TVMError TecompError InferenceContext Kernel auto_schedule build clear_cache constant context cpu device
     export_op_library get_num_threads get_op grad infer_shapes jit load_module load_op_library lower nd ops
-    register_gradient register_op set_num_threads te tir to_torch topi value_and_grad
+    register_gradient register_op set_num_threads te tir to_torch topi torch_backend value_and_grad
 """
 LANGUAGE = """
     Tensor var size_var placeholder compute reduce_axis sum prod min max argmin argmax comm_reducer scan scatter_add
@@ -30,8 +30,8 @@ OPS_AND_TOPI = """
 """
 ONLY_OPS = """
     absolute arccos arcsin arctan arctan2 asarray astype atan2 conj conjugate expm1 fmod imag invert log1p logsumexp
-    mean ones ones_like outer pad ravel real remainder roll std swapaxes take_along_axis tril triu true_divide var zeros
-    zeros_like
+    mean ones ones_like outer pad ravel real remainder roll std stop_gradient swapaxes take_along_axis tril triu
+    true_divide var zeros zeros_like
 """
 TIR = """
     Select abs acos all any asin atan atan2 ceil ceildiv comm_reducer const cos cosh div erf exp floor floordiv floormod
@@ -46,7 +46,7 @@ MODULES = {
     te: LANGUAGE + SPECIAL,
     te.schedule: "AutoInlineInjective",
     ops: OPS_AND_TOPI + ONLY_OPS + SPECIAL + "arcsinh arccosh arctanh",
-    ops.nn: "attention avg_pool2d conv2d cross_entropy gelu layer_norm log_softmax max_pool2d relu softmax",
+    ops.nn: "attention avg_pool2d conv2d cross_entropy dropout gelu layer_norm log_softmax max_pool2d relu softmax",
     topi: OPS_AND_TOPI + "bitwise_not cast floor_mod full_like identity",
     topi.nn: "conv2d conv2d_nchw conv2d_nhwc dense log_softmax pad relu softmax",
     tecomp.tir: TIR,

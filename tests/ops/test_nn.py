@@ -199,3 +199,29 @@ def test_a_label_that_is_no_class_is_an_error(label):
 def test_a_bad_argument_is_explained(call, error, words):
     with pytest.raises(error, match=words):
         call(te.placeholder((2, 4, 8, 8)), te.placeholder((6, 4, 3, 3)))
+
+
+def test_dropout_is_a_function_of_its_seed_and_its_gradient_has_the_same_mask():
+    drop, x = tecomp.jit(lambda x, p, seed: ops.nn.dropout(x, p, seed)), np.ones((200, 100), "float32")
+    first, second = drop(x, 0.75, 1), drop(x, 0.75, 2)
+    assert np.unique(first).tolist() == [0, 4] and np.array_equal(drop(x, 0.75, 1), first)
+    assert abs(first.mean() - 1) < 0.05 and abs((first * second).mean() - 1) < 0.1
+    assert np.array_equal(tecomp.grad(lambda x, seed: ops.nn.dropout(x, 0.75, seed).sum())(x, 1), first)
+    assert (drop(x, 0.0, 3).min(), drop(x, 1.0, 3).max()) == (1, 0)
+    with pytest.raises(tecomp.ShapeError, match="between 0 and 1"):
+        drop(x, 1.5, 1)
+    with pytest.raises(tecomp.DefinitionError, match="one integer"):
+        drop(x, 0.5, 0.5)
+
+
+def test_stop_gradient_holds_inside_a_scan_and_for_second_derivatives():
+    def cubes(x):
+        return ops.cumsum(x * x * ops.stop_gradient(x)).sum()
+
+    x = np.array([1.0, 2.0])
+    assert tecomp.grad(cubes)(x).tolist() == [4, 8]
+    assert tecomp.grad(lambda x: tecomp.grad(cubes)(x).sum())(x).tolist() == [4, 4]
+    X, state = te.placeholder((3,), "float64"), te.placeholder((3,), "float64")
+    held = ops.stop_gradient(te.compute((3,), lambda t: state[t - 1]))
+    products = te.scan(te.compute((1,), lambda t: X[0]), te.compute((3,), lambda t: held[t] * X[t]), state)
+    assert tecomp.build([X, *te.gradient(products, [X])])(np.array([2.0, 3, 4])).tolist() == [1, 2, 6]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from tecomp.errors import DefinitionError, public
 from tecomp.ir import dtypes
@@ -96,7 +96,7 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5) ->
     return stage(needs.name, tensor.shape, formula, needs)
 
 
-def _logits(scores: Tensor, scale: Any, mask: Tensor | None, causal: bool) -> Tensor:
+def masked_logits(scores: Tensor, scale: Any, mask: Tensor | None, causal: bool) -> Tensor:
     needs, shape = Needs("attention"), scores.shape
     if mask is not None:
         if dtypes.kind(mask.dtype) not in "bf":
@@ -114,6 +114,31 @@ def _logits(scores: Tensor, scale: Any, mask: Tensor | None, causal: bool) -> Te
     return stage("logits", shape, formula, needs)
 
 
+class Attended(NamedTuple):
+    result: Tensor
+    peak: Tensor  # what was subtracted from each row of logits
+    totals: Tensor  # of each row's exponentials
+
+
+def attended(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool, scale: Any) -> Attended:
+    dtype = real_float("attention", queries, keys, values)
+    scores = matrix_product(Needs("attention.scores"), queries, keys, (False, True), working(dtype))
+    logits = masked_logits(scores, scale, mask, causal)
+    along = logits.ndim - 1
+    peak = row_peak(logits, [along])
+    may_see_none = mask is not None or not proved(logits.shape[along] > 0)
+    if mask is not None:
+        peak = mapped("shift", lambda top: te.if_then_else(top == -math.inf, 0.0, top), peak)
+    weights, totals = _exponentials(logits, along, peak)
+    blend = matrix_product(Needs("attention.blend"), weights, values, (False, False), working(dtype))
+
+    def formula(*i: Any) -> Any:
+        total = element(totals, i[:-1], blend.shape[:-1])
+        return (blend(*i) / (te.if_then_else(total == 0, 1.0, total) if may_see_none else total)).astype(dtype)
+
+    return Attended(stage("attention", blend.shape, formula), peak, totals)
+
+
 @public
 def attention(q: Any, k: Any, v: Any, *, mask: Any = None, causal: bool = False, scale: Any = None) -> Tensor:
     """`softmax(q @ k.T * scale + mask) @ v` over the last two axes; `scale` defaults to `1 / sqrt(q.shape[-1])`.
@@ -128,25 +153,11 @@ def attention(q: Any, k: Any, v: Any, *, mask: Any = None, causal: bool = False,
     queries, keys, values, needs = as_tensor(q), as_tensor(k), as_tensor(v), Needs("attention")
     for x in (queries, keys, values):
         needs.that(x.ndim >= 2, f"{x.name} of shape {show(x.shape)} must have rank 2 or more")
-    dtype = real_float(needs.name, queries, keys, values)
     if scale is None:
         scale = 1 / te.sqrt(simplified(te.maximum(queries.shape[-1], 1)))
-    scores = matrix_product(Needs("attention.scores"), queries, keys, (False, True), working(dtype))
     visible = None if mask is None else as_tensor(mask)
-    logits = _logits(scores, scalar_argument(scale, "attention: scale"), visible, as_flag(causal, "attention: causal"))
-    along = logits.ndim - 1
-    peak = row_peak(logits, [along])
-    may_see_none = mask is not None or not proved(logits.shape[along] > 0)
-    if mask is not None:
-        peak = mapped("shift", lambda top: te.if_then_else(top == -math.inf, 0.0, top), peak)
-    weights, totals = _exponentials(logits, along, peak)
-    blend = matrix_product(Needs("attention.blend"), weights, values, (False, False), working(dtype))
-
-    def formula(*i: Any) -> Any:
-        total = element(totals, i[:-1], blend.shape[:-1])
-        return (blend(*i) / (te.if_then_else(total == 0, 1.0, total) if may_see_none else total)).astype(dtype)
-
-    return stage(needs.name, blend.shape, formula)
+    options = as_flag(causal, "attention: causal"), scalar_argument(scale, "attention: scale")
+    return attended(queries, keys, values, visible, *options).result
 
 
 @public

@@ -182,6 +182,39 @@ def max_pooled(needs: Needs, x: Tensor, window: Window) -> Tensor:
     return pooled(needs, te.max, x, lowest, window)
 
 
+def flat_position(place: Sequence[Any], shape: Sequence[Size]) -> Any:
+    """In row-major order."""
+    position: Any = 0
+    for index, size in zip(place, shape, strict=True):
+        position = position * size + index
+    return position
+
+
+def peak_positions(x: Tensor, peaks: Tensor, window: Window) -> Tensor:
+    """Where each window's first maximum lies, as a flat position in the axes of `x` over which it slides."""
+    space, taps, lead = x.shape[-window.rank :], window.axes(), x.ndim - window.rank
+
+    def first(*i: Any) -> Any:
+        place = [index - before for index, (before, _) in zip(window.at(i, taps), window.padding, strict=True)]
+        inside = [test for index, size in zip(place, space, strict=True) for test in (index >= 0, index < size)]
+        value = x(*i[:lead], *place)
+        is_peak = (value == peaks(*i)) | (value != value)
+        return te.min(flat_position(place, space).astype("int64"), axis=taps, where=te.all(*inside, is_peak))
+
+    return stage("positions", peaks.shape, first)
+
+
+def counts_within(window: Window, limits: Sequence[tuple[Size, Size]], shape: Shape, dtype: str) -> Tensor:
+    """How many of each window's elements lie within these ranges of the padded axes."""
+    taps = window.axes()
+
+    def count(*i: Any) -> Any:
+        tests = [(index >= low) & (index < high) for index, (low, high) in zip(window.at(i, taps), limits, strict=True)]
+        return te.sum(te.all(*tests).astype(dtype), axis=taps)
+
+    return stage("count", shape, count)
+
+
 def as_pair(value: Any, what: str) -> Shape:
     sizes = shape_argument(value, what)
     if len(sizes) not in (1, 2):

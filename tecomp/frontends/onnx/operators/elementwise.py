@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator as python
 from collections.abc import Callable
 from typing import Any, Literal
@@ -18,31 +17,13 @@ from tecomp.ir import dtypes
 from tecomp.lang import te
 from tecomp.lang.tensor import Tensor
 
-_HUGE = 2.0**28  # above it, x * x + 1 is x * x in every float dtype, and may overflow
-
-
-def _asinh(x: Any) -> Any:
-    a = te.abs(x)
-    size = te.if_then_else(a > _HUGE, te.log(a) + math.log(2), te.log1p(a + a * a / (1 + te.sqrt(1 + a * a))))
-    return te.if_then_else(x == 0, x, te.sign(x) * size)
-
-
-def _acosh(x: Any) -> Any:
-    return te.if_then_else(x > _HUGE, te.log(x) + math.log(2), te.log1p(x - 1 + te.sqrt(x - 1) * te.sqrt(x + 1)))
-
-
-def _in_working_dtype(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda x: function(x.astype(dtypes.working(x.dtype)))
-
-
 _FORMULAS: dict[str, Callable[..., Any]] = {
     "Abs": te.abs, "Neg": python.neg, "Sign": te.sign, "Reciprocal": lambda x: 1 / x,
     "Ceil": te.ceil, "Floor": te.floor, "Round": te.round, "IsNaN": te.isnan,
     "Exp": te.exp, "Expm1": te.expm1, "Log": te.log, "Log1p": te.log1p, "Sqrt": te.sqrt, "Erf": te.erf,
     "Sin": te.sin, "Cos": te.cos, "Tan": te.tan, "Asin": te.asin, "Acos": te.acos, "Atan": te.atan,
     "Sinh": te.sinh, "Cosh": te.cosh, "Tanh": te.tanh, "Sigmoid": te.sigmoid,
-    "Asinh": _in_working_dtype(_asinh), "Acosh": _in_working_dtype(_acosh),
-    "Atanh": lambda x: (te.log1p(x) - te.log1p(-x)) / 2,
+    "Asinh": te.asinh, "Acosh": te.acosh, "Atanh": te.atanh,
     "Relu": lambda x: te.maximum(x, 0),
     "Softplus": lambda x: te.maximum(x, 0) + te.log1p(te.exp(-te.abs(x))),
     "PRelu": lambda x, slope: te.if_then_else(x < 0, slope * x, x),

@@ -15,14 +15,9 @@ from tecomp.lang import te
 from tecomp.lang.tensor import Tensor
 from tecomp.ops.operands import replaced, stage
 from tecomp.ops.sizes import Needs, Size, same, simplified
+from tecomp.ops.slicing import from_end
 
 _PAST_ANY_END = 2**61  # exporters write the greatest int64 for an open end
-
-
-def from_end(index: Any, size: Size) -> Any:
-    """A negative index counts from the end. One out of range stays as it is, so that the error shows it."""
-    wide = index.astype("int64")
-    return te.if_then_else((wide < 0) & (wide >= -size), wide + size, wide)
 
 
 @operator("Slice")

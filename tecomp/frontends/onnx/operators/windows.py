@@ -11,10 +11,19 @@ from tecomp.errors import DefinitionError
 from tecomp.frontends.onnx.node import Node
 from tecomp.frontends.onnx.operators.reductions import widened
 from tecomp.frontends.onnx.table import operator
-from tecomp.ir import dtypes
 from tecomp.lang import te
 from tecomp.lang.tensor import Tensor
-from tecomp.ops.nn.windows import Window, convolution, max_pooled, overlap_add, pooled, transposed_convolution
+from tecomp.ops.nn.windows import (
+    Window,
+    convolution,
+    counts_within,
+    flat_position,
+    max_pooled,
+    overlap_add,
+    peak_positions,
+    pooled,
+    transposed_convolution,
+)
 from tecomp.ops.operands import stage
 from tecomp.ops.reductions import reduced
 from tecomp.ops.sizes import Needs, Shape, Size, product, same, simplified
@@ -157,26 +166,15 @@ def max_pool(
 ) -> list[Tensor]:
     space = x.shape[2:]
     window = _rounded_up(window_of(node, space, kernel_shape, strides, dilations, pads, auto_pad), space, ceil_mode)
-    peaks, taps = max_pooled(Needs(node.name), x, window), window.axes()
+    peaks = max_pooled(Needs(node.name), x, window)
     if node.outputs == 1:
         return [peaks]
-    axes = range(window.rank)
-
-    def flat(place: Sequence[Any], order: Sequence[int]) -> Any:
-        return sum(place[axis] * product([space[k] for k in order[at + 1 :]]) for at, axis in enumerate(order))
-
-    def first(*i: Any) -> Any:
-        place = [index - before for index, (before, _) in zip(window.at(i, taps), window.padding, strict=True)]
-        inside = [test for index, size in zip(place, space, strict=True) for test in (index >= 0, index < size)]
-        value = x(*i[:2], *place)
-        is_peak = (value == peaks(*i)) | (te.isnan(value) if dtypes.is_float(x.dtype) else False)
-        return te.min(flat(place, axes).astype("int64"), axis=taps, where=te.all(*inside, is_peak))
-
-    found = stage("first", peaks.shape, first)
+    found = peak_positions(x, peaks, window)
 
     def index(*i: Any) -> Any:
-        place = [found(*i) // product(space[axis + 1 :]) % space[axis] for axis in axes]
-        return (i[0] * x.shape[1] + i[1]) * product(space) + (flat(place, axes[::-1]) if storage_order else found(*i))
+        place = [found(*i) // product(space[axis + 1 :]) % space[axis] for axis in range(window.rank)]
+        within = flat_position(place[::-1], space[::-1]) if storage_order else found(*i)
+        return (i[0] * x.shape[1] + i[1]) * product(space) + within
 
     return [peaks, stage("indices", peaks.shape, index)]
 
@@ -210,13 +208,7 @@ def average_pool(
     ends = [ends if count_include_pad else (0, 0) for ends in asked.padding]
     rooms = zip(space, window.padding, ends, strict=True)
     limits = [(before - start, before + size + end) for size, (before, _), (start, end) in rooms]
-    taps = window.axes()
-
-    def count(*i: Any) -> Any:
-        tests = [(index >= low) & (index < high) for index, (low, high) in zip(window.at(i, taps), limits, strict=True)]
-        return te.sum(te.all(*tests).astype(sums.dtype), axis=taps)
-
-    return ops.divide(sums, stage("count", sums.shape[2:], count))
+    return ops.divide(sums, counts_within(window, limits, sums.shape[2:], sums.dtype))
 
 
 @operator("LpPool")

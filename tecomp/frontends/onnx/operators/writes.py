@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from tecomp import ops
 from tecomp.frontends.onnx.node import Node
-from tecomp.frontends.onnx.operators.indexing import from_end, index_tuple
+from tecomp.frontends.onnx.operators.indexing import index_tuple
 from tecomp.frontends.onnx.operators.windows import Integers, window_of
 from tecomp.frontends.onnx.table import operator
 from tecomp.ir import dtypes
@@ -16,6 +16,7 @@ from tecomp.lang.tensor import Tensor
 from tecomp.ops.operands import replaced
 from tecomp.ops.scatter import scatter
 from tecomp.ops.sizes import Needs, product
+from tecomp.ops.slicing import from_end
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 
