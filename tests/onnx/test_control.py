@@ -23,10 +23,32 @@ def test_a_branch_on_a_size():
     agrees(proto, *[{"x": floats(n)} for n in (2, 5, 1, 3)])
 
 
-def test_a_branch_on_data_is_refused_at_load():
+def test_a_branch_on_data_is_compiled_once_and_runs_only_the_arm_that_is_taken():
+    text = """(float[n] x, int64 at) => (float[n] y) <float zero = {0}> {
+        total = ReduceSum <keepdims = 0> (x) flag = Less(total, zero)
+        y = If <then_branch = a () => (p) { item = Gather(x, at) p = Mul(x, item) },
+                else_branch = b () => (q) { q = Exp(x) }> (flag) }"""
+    feeds = [{"x": np.float32(x), "at": np.array(at)} for x, at in [([-3, 1], 1), ([1, 2, 3], 99), ([-1], 0)]]
+    assert "compiled again" not in agrees(parsed(text), *feeds).explain()
+
+
+def test_a_loop_that_data_ends_is_compiled_once():
+    text = """(float[n] x, int64 most) => (float[n] y, int64 trips)
+    <bool yes = {1}, int64 one = {1}, int64 two = {2}, float top = {50}> {
+        y, trips = Loop <body = b (int64 i, bool c, float[n] s, int64 k) => (bool d, float[n] t, int64 l) {
+            odd = Mod(i, two) is_odd = Equal(odd, one)
+            t = If <then_branch = a () => (p) { p = Add(s, s) }, else_branch = b () => (q) { q = Abs(s) }> (is_odd)
+            peak = ReduceMax <keepdims = 0> (t) d = Less(peak, top) l = Add(i, one)
+        }> (most, yes, x, one) }"""
+    feeds = [{"x": floats(n) * 1e-30, "most": np.array(most)} for n, most in [(3, 1000), (100, 5), (2, 0)]]
+    assert "compiled again" not in agrees(parsed(text), *feeds).explain()
+
+
+def test_a_branch_on_data_whose_arms_differ_in_shape_is_refused():
     head = "(float[n] x, float[a,b] data) => (float[k] y)"
+    model = loaded(f"{head} {{ top = ReduceMax <keepdims = 0> (data) flag = IsNaN(top) y = If {BRANCHES} (flag) }}")
     with pytest.raises(tecomp.DefinitionError, match="depends on the data in 'data'"):
-        loaded(f"{head} {{ top = ReduceMax <keepdims = 0> (data) flag = IsNaN(top) y = If {BRANCHES} (flag) }}")
+        model.run(None, {"x": floats(3), "data": floats(2, 2)})
 
 
 def test_a_loop_over_a_size_is_one_scan_for_any_number_of_trips():
@@ -50,8 +72,8 @@ def test_a_loop_that_ends_early_and_changes_a_shape_is_unrolled():
 
 
 def test_a_loop_that_never_ends_is_refused():
-    text = """(float[n] x) => (float[n] y) <bool yes = {1}> {
-        y = Loop <body = b (int64 i, bool c, float[n] s) => (bool c, float[n] s) {}> ("", yes, x) }"""
+    text = """(float[n] x) => (float[n] y) {
+        y = Loop <body = b (int64 i, bool c, float[n] s) => (bool c, float[n] s) {}> ("", "", x) }"""
     with pytest.raises(tecomp.DefinitionError, match="more than 256 trips"):
         loaded(text)
 

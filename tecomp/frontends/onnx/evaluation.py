@@ -23,6 +23,7 @@ from tecomp.errors import DefinitionError, ShapeError
 from tecomp.frontends.onnx.constants import stored_array
 from tecomp.frontends.onnx.reading import Array
 from tecomp.ir import graph, make
+from tecomp.ir.control import variables_needed
 from tecomp.ir.expr import FALSE, TRUE, Const, Expr, Read, Reduce, Select, Var
 from tecomp.ir.traverse import combine, free_variables, substitute, substitute_all
 from tecomp.lang import expr as scalars
@@ -69,6 +70,7 @@ class Evaluator:
     ) -> None:
         self.assumptions = Assumptions()
         self._inputs, self._sizes, self._feed = inputs, sizes, feed
+        self._variables = frozenset(sizes or ()).union(*[size.free for op in inputs for size in op.outputs[0].shape])
         self._facts = Facts()
         self._values: dict[Expr, Expr] = {}
 
@@ -79,6 +81,7 @@ class Evaluator:
             return True
         if condition is FALSE or self._facts.prove(make.negate(condition)):
             return False
+        self._check_sizes(condition)
         answer = usually if self._sizes is None else bool(evaluate(condition, self._sizes))
         if answer is None:
             raise NeedsFeed
@@ -89,6 +92,7 @@ class Evaluator:
         """The value of a formula of the sizes. It fixes the formula if it is an integer, and else each size in it."""
         if isinstance(formula, Const):
             return formula
+        self._check_sizes(formula)
         if self._sizes is None:
             raise NeedsFeed
         for part in [formula] if formula.dtype == "int64" else free_variables([formula]):
@@ -106,6 +110,18 @@ class Evaluator:
             return [self._simplified(Read(tensor, [*map(Const, position)])) for position in positions]
         except _NoFormula:
             return [Const(value, tensor.dtype) for value in self._computed(tensor, inputs).ravel().tolist()]
+
+    def reads_data(self, tensor: graph.Tensor) -> bool:
+        """Whether it depends on more than constants, sizes and single bools, which have few values to translate for."""
+        ops = graph.operations([tensor])
+        inputs = [op for op in ops if isinstance(op, graph.Placeholder) and stored_array(op) is None]
+        flags = [op for op in inputs if op in self._inputs and op.outputs[0].dtype == "bool"]
+        single = [op for op in flags if make.constant(make.product(op.outputs[0].shape)) == 1]
+        return len(single) < len(inputs) or not variables_needed(ops) <= self._variables
+
+    def _check_sizes(self, formula: Expr) -> None:
+        if not formula.free <= self._variables:
+            raise DefinitionError("a shape, an axis or a condition depends on the number of a loop's trip")
 
     def _assume(self, condition: Expr) -> None:
         if condition not in self.assumptions.conditions:
@@ -131,11 +147,7 @@ class Evaluator:
 
     def _computed(self, tensor: graph.Tensor, inputs: list[graph.Placeholder]) -> Array:
         """By a kernel, with every size that it uses fixed."""
-        ops = graph.operations([tensor])
-        ops += [stage for op in ops if isinstance(op, graph.Scan) for stage in op.cell]
-        formulas = [node for op in ops for node in (*op.expressions(), *op.outputs[0].shape)]
-        formulas += [requirement.condition for op in ops for requirement in op.requires]
-        sizes = [var for var in free_variables(formulas) if var.nonnegative]
+        sizes = free_variables(variables_needed(graph.operations([tensor], lambda op: op.operands())))
         values = [*map(self._array, inputs), *[self.number(var).value for var in sizes]]
         kernel = build([*[wrap(op.outputs[0]) for op in inputs], *map(scalars.wrap, sizes), copy(wrap(tensor))])
         result: Array = kernel(*values)

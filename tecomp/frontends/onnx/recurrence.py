@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tecomp import ops
-from tecomp.errors import DefinitionError
+from tecomp.errors import DefinitionError, LibraryError
+from tecomp.frontends.onnx.node import with_shape
 from tecomp.ir import expr as ir
 from tecomp.ir import graph, make
 from tecomp.ir.traverse import rewrite, substitute
@@ -14,7 +15,7 @@ from tecomp.lang import te
 from tecomp.lang.expr import wrap as wrap_expr
 from tecomp.lang.tensor import Tensor, wrap
 from tecomp.ops.operands import replaced, stage
-from tecomp.ops.sizes import Needs, Size, show, simplified
+from tecomp.ops.sizes import Needs, Size, same, show, simplified
 
 Body = Callable[[Tensor, list[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
 
@@ -26,6 +27,19 @@ def row(x: Tensor, step: Tensor, axis: int = 0) -> Tensor:
 
 def first_axis_to(x: Tensor, axis: int) -> Tensor:
     return ops.transpose(x, [*range(1, axis + 1), 0, *range(axis + 1, x.ndim)])
+
+
+def shaped_like(news: Sequence[Tensor], olds: Sequence[Tensor], holds: Callable[..., bool], what: str) -> list[Tensor]:
+    """Each new tensor with the old one's formulas for its sizes. A `DefinitionError` says that they differ."""
+    if len(news) != len(olds):
+        raise LibraryError(f"its graph gives {len(news)} results in place of {len(olds)}")
+    for old, new in zip(olds, news, strict=True):
+        pairs = zip(old.shape, new.shape, strict=False)
+        if (old.dtype, old.ndim) != (new.dtype, new.ndim) or not all(
+            same(a, b) or holds(a == b, True) for a, b in pairs
+        ):
+            raise DefinitionError(f"{what} is both {old.dtype} {show(old.shape)} and {new.dtype} {show(new.shape)}")
+    return [with_shape(new, old.shape) for old, new in zip(olds, news, strict=True)]
 
 
 def recurrence(
@@ -43,12 +57,7 @@ def recurrence(
     step = te.placeholder((), "int64", f"{name}.step")
     states = [te.placeholder(x.shape, x.dtype, f"{name}.state") for x in initial]
     following, emitted = body(step, states)
-    for old, new in zip(states, following, strict=True):
-        pairs = zip(old.shape, new.shape, strict=False)
-        if (old.dtype, old.ndim) != (new.dtype, new.ndim) or not all(holds(a == b, True) for a, b in pairs):
-            raise DefinitionError(
-                f"a state changes from {old.dtype} {show(old.shape)} to {new.dtype} {show(new.shape)}"
-            )
+    following = shaped_like(following, states, holds, "a state")
     lifter = _Lifter(steps, step.node, [state.node for state in states])
     lifter.lift([x.node for x in (*following, *emitted)])
 

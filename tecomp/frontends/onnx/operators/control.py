@@ -1,38 +1,89 @@
-"""Branches and loops. A branch is chosen while translating, and a loop becomes a scan or is unrolled."""
+"""Branches and loops. They are native where shapes stay the same, and else chosen or unrolled while translating."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import onnx
 
 from tecomp import ops
-from tecomp.errors import DefinitionError
+from tecomp.errors import DefinitionError, ShapeError
 from tecomp.frontends.onnx.node import Node
-from tecomp.frontends.onnx.recurrence import first_axis_to, recurrence, row
+from tecomp.frontends.onnx.recurrence import first_axis_to, recurrence, row, shaped_like
 from tecomp.frontends.onnx.table import operator
 from tecomp.lang import te
 from tecomp.lang.tensor import Tensor
+from tecomp.ops import control
 from tecomp.ops.operands import replaced
-from tecomp.ops.sizes import simplified
+from tecomp.ops.scatter import scatter
+from tecomp.ops.sizes import Size, simplified
 
 _MOST_UNROLLED = 256  # each trip is compiled on its own
 
-Step = tuple[list[Tensor], list[Tensor]]
+T = TypeVar("T")
+Step = tuple[list[Tensor], list[Tensor]]  # the states, and the scan outputs
+Trip = Callable[[Tensor, Sequence[Tensor]], tuple[Tensor, list[Tensor], list[Tensor]]]  # first, whether to go on
+
+
+def _first_that_works(*ways: Callable[[], T]) -> T:
+    """The last one's error says why, if none does."""
+    for way in ways[:-1]:
+        with contextlib.suppress(DefinitionError, ShapeError):
+            return way()
+    return ways[-1]()
 
 
 @operator("If")
 def branch(
     node: Node, condition: Tensor, *, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto
 ) -> list[Tensor]:
-    return node.run(then_branch if node.truth(condition) else else_branch, [])
+    def chosen() -> list[Tensor]:
+        return node.run(then_branch if node.truth(condition) else else_branch, [])
+
+    def native() -> list[Tensor]:
+        first: list[Tensor] = []
+
+        def then() -> list[Tensor]:
+            first.extend(node.run(then_branch, []))
+            return first
+
+        def otherwise() -> list[Tensor]:
+            return shaped_like(node.run(else_branch, []), first, node.holds, "a result of the branches")
+
+        return list(control.branch(node.scalar(condition), then, otherwise))
+
+    return _first_that_works(native, chosen) if node.evaluator.reads_data(condition.node) else chosen()
+
+
+def _native_loop(
+    node: Node, steps: Any, going: Tensor | None, initial: Sequence[Tensor], trip: Trip, outputs: int
+) -> Step:
+    """`steps` is None for no limit, and `going` if the loop cannot end early. Scan outputs are written row by row."""
+    carried = [*initial, *([] if going is None else [going])]
+    if outputs:
+        states = [te.placeholder(x.shape, x.dtype) for x in initial]
+        carried += [ops.zeros((steps, *x.shape), x.dtype) for x in trip(te.placeholder((), "int64"), states)[2]]
+
+    def body(number: Any, *values: Tensor) -> list[Tensor]:
+        states, stacks = values[: len(initial)], values[len(values) - outputs :]
+        again, following, emitted = trip(ops.full((), number, "int64"), states)
+        written = [
+            scatter(stack, x.shape, lambda *i: (number, *i), x, distinct=True)
+            for stack, x in zip(stacks, emitted, strict=True)
+        ]
+        flags = [] if going is None else [node.scalar(again)]
+        return [*shaped_like(following, states, node.holds, "a state"), *flags, *written]
+
+    results = control.loop(0, steps, 1, body, carried, running=None if going is None else len(initial))
+    return list(results[: len(initial)]), list(results[len(results) - outputs :])
 
 
 def _check_trip(trip: int) -> None:
     if trip >= _MOST_UNROLLED:
         raise DefinitionError(
-            "a loop that can end early, changes a shape, or holds a scan or a scatter is unrolled, "
+            "a loop that changes a shape, or that has scan outputs and can end early, is unrolled, "
             f"and this one has more than {_MOST_UNROLLED} trips"
         )
 
@@ -48,31 +99,51 @@ def loop(
     node: Node, count: Tensor | None = None, condition: Tensor | None = None, *initial: Tensor, body: onnx.GraphProto
 ) -> list[Tensor]:
     node.check(len(body.output) > len(initial), "the body must give a condition and each carried value")
-    limit = None if count is None else simplified(te.maximum(node.size(count), 0))
-    going = condition is None or node.truth(condition)
+    outputs = len(body.output) - 1 - len(initial)
 
-    def trip(number: Tensor, states: Sequence[Tensor]) -> tuple[bool, list[Tensor], list[Tensor]]:
+    def trip(number: Tensor, states: Sequence[Tensor]) -> tuple[Tensor, list[Tensor], list[Tensor]]:
         again, *results = node.run(body, [number, ops.full((), True), *states])
-        return condition is None or node.truth(again), results[: len(states)], results[len(states) :]
+        return again, results[: len(states)], results[len(states) :]
 
-    def step(number: Tensor, states: list[Tensor]) -> Step:
+    def is_true(flag: Tensor | None) -> bool:
+        return condition is None or flag is None or node.truth(flag)
+
+    def limit() -> Size | None:
+        return None if count is None else simplified(te.maximum(node.size(count), 0))
+
+    def counted_trip(number: Tensor, states: Sequence[Tensor]) -> tuple[Tensor, list[Tensor], list[Tensor]]:
         again, following, emitted = trip(number, states)
-        if not again:
+        if count is None or not is_true(again):
             raise DefinitionError("the loop ends early")
-        return following, emitted
+        return again, following, emitted
 
-    if limit is not None or not going:
-        with contextlib.suppress(DefinitionError):  # it is no scan, and unrolling says why if that fails too
-            last, stacked = recurrence(
-                node.name, limit if going and limit is not None else 0, initial, step, node.holds
-            )
-            return [*last, *stacked]
-    states, trips = list(initial), list[list[Tensor]]()
-    while going and (limit is None or node.holds(len(trips) < limit)):
-        _check_trip(len(trips))
-        going, states, emitted = trip(ops.full((), len(trips), "int64"), states)
-        trips.append(emitted)
-    return [*states, *_stacked(trips, len(body.output) - 1 - len(initial))]
+    def steps() -> Size:
+        last = limit()
+        return last if last is not None and is_true(condition) else 0
+
+    def as_scan() -> Step:
+        return recurrence(node.name, steps(), initial, lambda *args: counted_trip(*args)[1:], node.holds)
+
+    def native() -> Step:
+        if outputs:
+            return _native_loop(node, steps(), None, initial, counted_trip, outputs)
+        if count is None and condition is None:
+            raise DefinitionError("the loop never ends")
+        last, going = [None if x is None else node.scalar(x) for x in (count, condition)]
+        return _native_loop(node, last, going, initial, trip, 0)
+
+    def unrolled() -> Step:
+        states, trips, going, last = list(initial), list[list[Tensor]](), is_true(condition), limit()
+        while going and (last is None or node.holds(len(trips) < last)):
+            _check_trip(len(trips))
+            again, states, emitted = trip(ops.full((), len(trips), "int64"), states)
+            going = is_true(again)
+            trips.append(emitted)
+        return states, _stacked(trips, outputs)
+
+    # A scan does the work that no state feeds for all steps at once, but keeps every step in memory.
+    states, stacked = _first_that_works(*[as_scan] * bool(outputs), native, unrolled)
+    return [*states, *stacked]
 
 
 @operator("Scan")
@@ -107,19 +178,23 @@ def scan(
     for x in sequences[1:]:
         node.check(node.holds(x.shape[0] == steps, usually=True), "the scanned inputs differ in length")
 
-    def step(number: Tensor, states: list[Tensor]) -> Step:
+    def step(number: Tensor, states: Sequence[Tensor]) -> Step:
         results = node.run(body, [*states, *[row(x, number) for x in sequences]])
         return results[:carried], results[carried:]
 
-    try:
-        states, stacked = recurrence(node.name, steps, inputs[:carried], step, node.holds)
-    except DefinitionError:
+    def unrolled() -> Step:
         states, trips = list(inputs[:carried]), []
         for trip in range(node.integer(steps)):
             _check_trip(trip)
             states, emitted = step(ops.full((), trip, "int64"), states)
             trips.append(emitted)
-        stacked = _stacked(trips, outputs)
+        return states, _stacked(trips, outputs)
+
+    states, stacked = _first_that_works(
+        lambda: recurrence(node.name, steps, inputs[:carried], step, node.holds),
+        lambda: _native_loop(node, steps, None, inputs[:carried], lambda t, x: (t, *step(t, x)), outputs),
+        unrolled,
+    )
     for x, axis, backward in zip(
         stacked, each(scan_output_axes, outputs), each(scan_output_directions, outputs), strict=True
     ):
