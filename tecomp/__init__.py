@@ -10,7 +10,6 @@ from tecomp.api.kernel import Kernel
 from tecomp.api.load import load_module
 from tecomp.api.loop_program import auto_schedule, lower
 from tecomp.compat import TVMError, context, cpu, device, tir, topi
-from tecomp.display.views import install as _install_views
 from tecomp.driver.grad import grad, value_and_grad
 from tecomp.driver.jit import jit
 from tecomp.driver.torch_bridge import to_torch
@@ -76,8 +75,6 @@ __all__ = [
     "torch_backend",
     "value_and_grad",
 ]
-
-_install_views()
 
 
 def __getattr__(name: str) -> _Any:

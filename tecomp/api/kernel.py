@@ -22,6 +22,7 @@ from tecomp.errors import ArgumentError, LibraryError, public
 from tecomp.ir.expr import Var
 from tecomp.ir.printer import Printer
 from tecomp.lazy import lazy
+from tecomp.notebook import rich_view, text_view
 from tecomp.runtime.llvm import assembly
 from tecomp.runtime.ndarray import as_device
 from tecomp.storage import kernels
@@ -49,6 +50,8 @@ class Kernel:
     # With the native entry itself in the `__call__` slot, a call runs no Python code.
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
+
+    _repr_html_, _repr_pretty_ = rich_view("kernel_html"), text_view("kernel_text")
 
     def __init__(self, definition: Definition, *, fold: bool = True) -> None:
         self._target = parse_target(definition.target)

@@ -15,6 +15,7 @@ from tecomp.ir.program import FunctionCall
 from tecomp.ir.script import Script
 from tecomp.lang.expr import Expr
 from tecomp.lang.tensor import Tensor
+from tecomp.notebook import rich_view
 from tecomp.schedule.handles import Schedule, script_of
 from tecomp.schedule.replay import replay
 from tecomp.storage.definition import DEFAULT_NAME
@@ -33,6 +34,8 @@ class LoopProgram:
         for i in range(4):
             B[i] = A[i] + 1.0
     """
+
+    _repr_html_ = rich_view("source_html")
 
     def __init__(self, args: Arguments, script: Script | None, name: str | None = None) -> None:
         self._args, self._script, self._name = args, script, DEFAULT_NAME if name is None else name

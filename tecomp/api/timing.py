@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tecomp.notebook import rich_view
+
 _UNITS = (("s", 1.0), ("ms", 1e-3), ("us", 1e-6), ("ns", 1e-9))
 
 
@@ -19,6 +21,8 @@ class Timing:
     results: tuple[float, ...]
     _flops: float | None  # None if the count depends on more than sizes
     _bytes: int  # in the arguments and the outputs
+
+    _repr_html_ = rich_view("timing_html")
 
     @property
     def mean(self) -> float:

@@ -7,8 +7,7 @@ import math
 from collections.abc import Callable, Iterable
 
 from tecomp.errors import GradientError
-from tecomp.ir import dtypes
-from tecomp.ir.expr import Call, Const, Expr, Select
+from tecomp.ir.expr import Call, Const, CotangentZero, Expr, Select
 from tecomp.ir.primitives import MAX_ORDER, ORDERED
 
 # Flat wherever they are continuous.
@@ -31,29 +30,31 @@ def total(terms: Iterable[Expr]) -> Expr:
     return functools.reduce(add, terms)
 
 
+def _vanishes(cotangent: Expr) -> Expr:
+    return Call("eq", cotangent, CotangentZero(cotangent.dtype))
+
+
 def scaled(cotangent: Expr, factor: Expr) -> Expr:
     """`cotangent * factor`, except that a zero cotangent gives zero through an infinite or NaN factor.
 
-    The comparison is with -0.0, which tells this product from a user's `if_then_else(x == 0, 0, x * log(x))`:
-    that one is differentiated as a branch, and this one as a product. So `factor` must be safe to evaluate.
+    It is differentiated as a product, where a user's `if_then_else(x == 0, 0, x * log(x))` is a branch.
+    So `factor` must be safe to evaluate.
     """
     if isinstance(factor, Const) and math.isfinite(factor.value):
         return {1: cotangent, -1: Call("neg", cotangent)}.get(factor.value) or mul(cotangent, factor)
-    return Select(equal(cotangent, -0.0), Const(0, factor.dtype), mul(cotangent, factor))
+    return Select(_vanishes(cotangent), Const(0, factor.dtype), mul(cotangent, factor))
 
 
 def mutually_scaled(cotangent: Expr, other: Expr) -> Expr:
     """The product of two cotangents, which is zero if either is."""
     product = scaled(cotangent, other)
-    return product if isinstance(other, Const) else Select(equal(other, -0.0), Const(0, other.dtype), product)
+    return product if isinstance(other, Const) else Select(_vanishes(other), Const(0, other.dtype), product)
 
 
 def guarded_factors(node: Expr) -> tuple[Expr, Expr] | None:
     """The cotangent and the factor of the conditional product that `scaled` or `mutually_scaled` makes."""
     match node:
-        case Select(args=(Call("eq", (tested, mark)), Const(value=0), product)):
-            if not dtypes.is_float(node.dtype) or mark is not Const(-0.0, node.dtype):
-                return None
+        case Select(args=(Call("eq", (tested, CotangentZero())), Const(value=0), product)):
             if isinstance(product, Call) and product.op == "mul" and tested in product.args:
                 return tested, product.args[tested is product.args[0]]
             pair = guarded_factors(product)

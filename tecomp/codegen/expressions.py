@@ -29,7 +29,7 @@ class Evaluator:
 
     def value(self, node: Expr) -> Value:
         f = self.f
-        if type(node) is Const:
+        if isinstance(node, Const):
             return constant(node.value, node.dtype)
         if type(node) is Var:
             return f.lookup(node)[0]

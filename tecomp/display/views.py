@@ -1,16 +1,12 @@
-"""Each kind of value's views, under the method names that IPython looks for."""
+"""Each kind of value's views. Their classes reach them through `tecomp.notebook`."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
-from typing import Any
 
 from tecomp.api.kernel import Kernel
 from tecomp.api.loop_program import LoopProgram
 from tecomp.api.timing import Timing, duration, figure
 from tecomp.display import equations, latex, stage_graph
 from tecomp.display.markup import card, code, escape, faint, folded, grid, highlighted, listed, section, tag
-from tecomp.errors import public
 from tecomp.ir import graph
 from tecomp.ir.expr import Var
 from tecomp.ir.printer import format_shape
@@ -29,7 +25,7 @@ def _lines(lines: list[str]) -> str:
     )
 
 
-def _kernel(kernel: Kernel) -> str:
+def kernel_html(kernel: Kernel) -> str:
     contract, listing = kernel._contract, kernel._listing
 
     def row(arg: graph.Tensor | Var) -> list[str]:
@@ -49,7 +45,7 @@ def _kernel(kernel: Kernel) -> str:
     )
 
 
-def _timing(timing: Timing) -> str:
+def timing_html(timing: Timing) -> str:
     repeats = len(timing.results)
     spread = f"{duration(timing.min)} to {duration(timing.max)} in {repeats} repeats" if repeats > 1 else "1 repeat"
     columns = [(duration(timing.median), f"median; {spread}")]
@@ -60,28 +56,25 @@ def _timing(timing: Timing) -> str:
     return card(grid([figures, [faint(note) for _, note in columns]]))
 
 
-def _plain(text: Callable[[Any], str]) -> Callable[[Any, Any, bool], None]:
-    """IPython asks this of the items of a list too, where the short `repr` reads better."""
-    return lambda value, printer, cycle: printer.text(text(value) if len(printer.stack) == 1 else repr(value))
+def tensor_latex(tensor: Tensor) -> str:
+    return latex.as_latex(tensor.node)
 
 
-_VIEWS: dict[type, dict[str, Callable[..., Any]]] = {
-    Tensor: {
-        "_repr_latex_": lambda tensor: latex.as_latex(tensor.node),
-        "_repr_pretty_": _plain(lambda tensor: equations.as_text(tensor.node)),
-    },
-    Operation: {
-        "_repr_html_": lambda op: stage_graph.as_svg(op.node.outputs),
-        "_repr_pretty_": _plain(lambda op: stage_graph.as_text(op.node.outputs)),
-    },
-    Schedule: {"_repr_html_": lambda schedule: highlighted(str(schedule))},
-    LoopProgram: {"_repr_html_": lambda program: highlighted(str(program))},
-    Kernel: {"_repr_html_": _kernel, "_repr_pretty_": _plain(Kernel.explain)},
-    Timing: {"_repr_html_": _timing},
-}
+def tensor_text(tensor: Tensor) -> str:
+    return equations.as_text(tensor.node)
 
 
-def install() -> None:
-    for kind, methods in _VIEWS.items():
-        for name, method in methods.items():
-            setattr(kind, name, public(method))
+def operation_html(op: Operation) -> str:
+    return stage_graph.as_svg(op.node.outputs)
+
+
+def operation_text(op: Operation) -> str:
+    return stage_graph.as_text(op.node.outputs)
+
+
+def source_html(source: Schedule | LoopProgram) -> str:
+    return highlighted(str(source))
+
+
+def kernel_text(kernel: Kernel) -> str:
+    return kernel.explain()

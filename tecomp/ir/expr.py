@@ -74,9 +74,9 @@ def _new(cls: type[E], key: Any, dtype: str, args: Sequence[Expr], pure: bool, f
 class Var(Expr):
     """A size, a scalar parameter or a loop index. Its identity counts; its name is a label.
 
-    `role` is what operators may assume while a graph is defined: a "plural" size is at least 2, and a "number" is an
-    integer that nobody meant as a size, so it may be negative where a size may not. One with a `source` is to get
-    the value of that tensor from a `control.Bind`.
+    `role` is what operators may assume while a graph is defined: a "plural" size is at least 2; a "number" is an
+    integer that nobody meant as a size, so it may be negative where a size may not; an "index" exists only inside a
+    formula. One with a `source` is to get the value of that tensor from a `control.Bind`.
     """
 
     __slots__ = ("name", "nonnegative", "role", "serial", "source")
@@ -105,6 +105,15 @@ class Const(Expr):
         value = dtypes.represent(value, dtype)
         key = value if isinstance(value, int) else struct.pack("dd", value.real, value.imag)
         return _node(cls, (dtype, key), dtype, (), True, value=value)
+
+
+class CotangentZero(Const):
+    """The 0 in `0 if g == 0 else g * d`, as gradients write a product. It tells that from a branch of the user's."""
+
+    __slots__ = ()
+
+    def __new__(cls, dtype: str) -> CotangentZero:
+        return _node(cls, dtype, dtype, (), True, value=0.0)
 
 
 class Call(Expr):

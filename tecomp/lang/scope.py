@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -16,7 +15,6 @@ from tecomp.ir.traverse import free_variables
 _NUMPY_REFUSALS = ("only integers, slices", "arrays used as indices")
 
 _in_formula = ContextVar("in_formula", default=False)
-_loop_variables: weakref.WeakSet[ir.Var] = weakref.WeakSet()
 
 
 def in_formula() -> bool:
@@ -39,10 +37,8 @@ def trace(formula: Callable[..., Any], arguments: Sequence[Any]) -> Any:
 
 
 def loop_variable(name: str, dtype: str = dtypes.INDEX) -> ir.Var:
-    var = ir.Var(name, dtype)
-    _loop_variables.add(var)
-    return var
+    return ir.Var(name, dtype, role="index")
 
 
 def free_loop_variables(nodes: Iterable[ir.Expr]) -> list[ir.Var]:
-    return [var for var in free_variables(nodes) if var in _loop_variables]
+    return [var for var in free_variables(nodes) if var.role == "index"]

@@ -29,6 +29,7 @@ from tecomp.lang.expr import (
 )
 from tecomp.lang.promotion import Value
 from tecomp.lazy import lazy
+from tecomp.notebook import rich_view, text_view
 
 
 def _method(name: str, example: str = "", shape: str = "(2, 3)") -> Callable[..., Any]:
@@ -64,6 +65,8 @@ class Tensor(Whole):
     ravel, flatten = _method("ravel", "", "(6,)"), _method("flatten", "", "(6,)")
     transpose, swapaxes = _method("transpose", "", "(3, 2)"), _method("swapaxes", "0, 1", "(3, 2)")
     T, real, imag, size = map(_property, "T real imag size".split())
+
+    _repr_latex_, _repr_pretty_ = rich_view("tensor_latex"), text_view("tensor_text")
 
     def __init__(self, node: graph.Tensor) -> None:
         self.node = node
@@ -229,6 +232,8 @@ class Operation(View):
     >>> te.compute((4, 8), lambda row, column: row + column).op.axis
     [row, column]
     """
+
+    _repr_html_, _repr_pretty_ = rich_view("operation_html"), text_view("operation_text")
 
     def __init__(self, node: graph.Operation) -> None:
         self.node = node

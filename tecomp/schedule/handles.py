@@ -14,6 +14,7 @@ from tecomp.ir.script import Script
 from tecomp.ir.traverse import walk
 from tecomp.lang.expr import Axis, Expr, ReduceAxis, wrap_axis
 from tecomp.lang.tensor import Operation, Tensor, wrap, wrap_all, wrap_op
+from tecomp.notebook import rich_view
 from tecomp.schedule import restaging, schedule, stage
 from tecomp.schedule.domain import Domain, Root
 from tecomp.schedule.printing import format_script
@@ -211,6 +212,8 @@ class Schedule:
     >>> te.create_schedule(B.op)[B]
     Stage(B, loops=[i])
     """
+
+    _repr_html_ = rich_view("source_html")
 
     def __init__(self, node: schedule.Schedule) -> None:
         self._node = node

@@ -12,7 +12,7 @@ import numpy as np
 from tecomp.errors import LibraryError, Location
 from tecomp.ir import dtypes, graph, limits
 from tecomp.ir.control import Bind, Branch, Control, Loop, Region, is_on_integers
-from tecomp.ir.expr import Call, Cast, Const, Expr, Range, Read, Reduce, Reducer, Select, Var
+from tecomp.ir.expr import Call, Cast, Const, CotangentZero, Expr, Range, Read, Reduce, Reducer, Select, Var
 from tecomp.ir.graph import Compute, OpCall, Operation, Placeholder, Requirement, Scan, Scatter, Tensor
 from tecomp.ir.primitives import PRIMITIVES
 from tecomp.ir.reducers import builtin_reducer
@@ -247,6 +247,8 @@ def _call(name: Any, operands: tuple[Expr, ...]) -> Call:
     dtype = operands[0].dtype
     allowed = dtypes.kind(dtype) in PRIMITIVES[op].kinds and not dtypes.is_half(dtype)
     expect(allowed and set(_types(operands)) == {dtype}, f"{name} has operands of the wrong dtype")
+    if op == "eq" and dtypes.is_float(dtype) and operands[1] is Const(-0.0, dtype):
+        return Call(op, operands[0], CotangentZero(dtype))
     return Call(op, *operands)
 
 

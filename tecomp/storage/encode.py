@@ -9,7 +9,7 @@ from typing import Any
 
 from tecomp.errors import DefinitionError
 from tecomp.ir.control import Bind, Branch, Control, Loop
-from tecomp.ir.expr import Call, Cast, Const, Expr, Read, Reduce, Reducer, Select, Var
+from tecomp.ir.expr import Call, Cast, Const, CotangentZero, Expr, Read, Reduce, Reducer, Select, Var
 from tecomp.ir.graph import Callback, Compute, OpCall, Operation, Placeholder, Scan, Scatter, Tensor, operations
 from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import walk
@@ -95,6 +95,8 @@ class Encoder:
                 return ["call", FUNCTION_NAMES[node.op], args]
             case Var():
                 return ["variable", node.name, node.dtype, node.nonnegative, None]
+            case CotangentZero():
+                return ["constant", node.dtype, number(-0.0)]
             case Const():
                 return ["constant", node.dtype, number(node.value)]
             case Read():

@@ -101,10 +101,10 @@ def _strongest(conditions: Iterable[Expr]) -> tuple[Expr, ...]:
             case Call("le", (Const(value=0), Var(nonnegative=True))) if truth:
                 pass
             case Call("le" | "lt" as op, (a, b)) if truth and index_divisors(part) is not None:
-                gap = Poly.of(b) - Poly.of(a) - int(op == "lt")
-                slack = gap.terms.get((), 0)
-                if gap.varying not in kept or slack < kept[gap.varying][0]:
-                    kept[gap.varying] = slack, part
+                difference = Poly.of(b) - Poly.of(a) - int(op == "lt")
+                slack = difference.terms.get((), 0)
+                if difference.varying not in kept or slack < kept[difference.varying][0]:
+                    kept[difference.varying] = slack, part
             case _:
                 condition = part if truth else make.negate(part)
                 kept[condition] = 0, condition
