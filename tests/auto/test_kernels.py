@@ -11,7 +11,7 @@ import tecomp
 from benchmarks import formulas
 from benchmarks.contestants import with_numpy
 from benchmarks.workloads import RACE, Workload
-from tecomp import ArgumentError, BoundsError, ShapeError, te
+from tecomp import ArgumentError, BoundsError, ShapeError, ops, te
 from tests.support import guard
 from tests.support.data import random_array
 from tests.support.oracle import evaluate
@@ -223,3 +223,12 @@ def test_min_plus_keeps_nans_and_infinities(target):
         a[5, 300], b[300, 130], b[0, 0] = special, np.inf, special
         with np.errstate(invalid="ignore"):
             assert_array_equal(kernel(a, b), (a[:, :, None] + b).min(axis=1))
+
+
+@pytest.mark.parametrize("count", [3, 16, 40, -2])
+def test_sizes_that_clamp_a_number_choose_a_variant(count):
+    rng = np.random.default_rng(0)
+    q, keys = rng.standard_normal((5, 4)), rng.standard_normal((16, 4))
+    weights = np.exp(q @ keys[:count].T / 2)
+    result = tecomp.jit(lambda q, keys, n: ops.nn.attention(q, keys[:n], keys[:n]))(q, keys, count)
+    np.testing.assert_allclose(result, weights / weights.sum(1, keepdims=True) @ keys[:count], rtol=1e-12)
