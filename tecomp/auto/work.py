@@ -9,8 +9,8 @@ from typing import NamedTuple
 from tecomp.arith.polynomial import Poly
 from tecomp.auto.sizes import Sizes, constant_product
 from tecomp.ir import dtypes, make
+from tecomp.ir.costs import call_cost
 from tecomp.ir.expr import ONE, Call, Cast, Expr, Read, Select, Var
-from tecomp.ir.primitives import PRIMITIVES
 from tecomp.ir.traverse import reads, walk
 from tecomp.schedule.formula import NEARBY, Formula, stage_facts
 from tecomp.schedule.schedule import Schedule
@@ -61,7 +61,7 @@ class Access(NamedTuple):
 def node_cost(node: Expr) -> int:
     """Roughly, in vector instructions."""
     if isinstance(node, Call):
-        return PRIMITIVES[node.op].cost
+        return call_cost(node)
     return int(isinstance(node, Read | Select | Cast))
 
 

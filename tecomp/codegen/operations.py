@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from tecomp.codegen.builder import Builder, Value, constant, llvm_type
 from tecomp.codegen.math import expand
 from tecomp.ir import dtypes
+from tecomp.ir.costs import multiplied_exponent
 from tecomp.ir.expr import Call, Cast, Const, Expr, Reinterpret, Select, Var
 from tecomp.target import Target
 
@@ -30,7 +31,8 @@ def apply(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value:
     if isinstance(node, Reinterpret):
         return builder.convert("bitcast", operands[0], node.dtype)
     op = node.op if isinstance(node, Call) else ""
-    if expansion := _expansion(op, operands[0].dtype, len(operands), node.dtype, builder.target):
+    exponent = multiplied_exponent(node)
+    if expansion := _expansion(op, operands[0].dtype, len(operands), node.dtype, exponent, builder.target):
         variables, root = expansion
         return _evaluate(builder, root, dict(zip(variables, operands, strict=True)), operands[0].lanes)
     if isinstance(node, Cast):
@@ -41,10 +43,13 @@ def apply(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value:
 
 
 @functools.cache
-def _expansion(op: str, source: str, count: int, dtype: str, target: Target) -> tuple[list[Var], Expr] | None:
+def _expansion(
+    op: str, source: str, count: int, dtype: str, exponent: float | None, target: Target
+) -> tuple[list[Var], Expr] | None:
     """Its variables and its formula."""
     variables = [Var("x", source) for _ in range(count)]
-    root = expand(Call(op, *variables) if op else Cast(variables[0], dtype), target)
+    operands = variables if exponent is None else [variables[0], Const(exponent, source)]
+    root = expand(Call(op, *operands) if op else Cast(variables[0], dtype), target)
     return None if root is None else (variables, root)
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from tecomp.ir import dtypes, make
+from tecomp.ir.costs import call_cost
 from tecomp.ir.expr import Call, Load
 from tecomp.ir.loops import Dispatch, For, If, Invoke, Let, Stmt, Store, expressions, statements
-from tecomp.ir.primitives import PRIMITIVES
 from tecomp.ir.traverse import walk
 
 # Work is counted in the depths of formulas, which are known without a walk.
@@ -59,9 +59,7 @@ def _streams(loop: For) -> bool:
     """Whether it moves through memory, with no math function on the way."""
     body = list(statements(loop.body))
     nodes = walk(*[root for stmt in body for root in expressions(stmt)], enter=lambda node: node.dtype != dtypes.INDEX)
-    if any(
-        isinstance(node, Call) and node.dtype != dtypes.INDEX and PRIMITIVES[node.op].cost > _CHEAP for node in nodes
-    ):
+    if any(isinstance(node, Call) and node.dtype != dtypes.INDEX and call_cost(node) > _CHEAP for node in nodes):
         return False
     indices = [index for stmt in body if isinstance(stmt, Store) for index in stmt.indices]
     indices += [index for node in nodes if isinstance(node, Load) for index in node.args]

@@ -10,9 +10,9 @@ import math
 from dataclasses import replace
 
 from tecomp.ir import dtypes, make
+from tecomp.ir.costs import call_cost
 from tecomp.ir.expr import ZERO, Call, Cast, Const, Expr, Load, Reduce, Var
 from tecomp.ir.loops import Block, For, If, Let, Prefetch, Stmt, Store, Transpose, expressions, map_statements
-from tecomp.ir.primitives import PRIMITIVES
 from tecomp.ir.traverse import rewrite, walk
 
 _INSTRUCTION = 0.1  # nanoseconds, for one unit of a primitive's cost
@@ -96,7 +96,7 @@ def _grows(extent: Expr, var: Var) -> bool:
 
 def _node_time(node: Expr) -> float:
     if isinstance(node, Call) and node.dtype != dtypes.INDEX:
-        return PRIMITIVES[node.op].cost * _INSTRUCTION
+        return call_cost(node) * _INSTRUCTION
     if isinstance(node, Reduce):
         return _UNKNOWN_STEPS * _ACCESS
     return _ACCESS if isinstance(node, Load) and node.buffer.scope != "registers" else 0

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tecomp.ir import dtypes, make
+from tecomp.ir.costs import call_cost
 from tecomp.ir.expr import ONE, TRUE, Call, Expr, Read, Reducer, Select, Var
 from tecomp.ir.loops import Block, If
-from tecomp.ir.primitives import PRIMITIVES
 from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import combine, substitute_all, walk
 from tecomp.lowering.accumulators import Sink, accumulators, at_each_output
@@ -29,7 +29,7 @@ def reduction_loops(nest: Nest, output: Cells) -> Block:
 
 
 def _is_short(epilogue: Sequence[Expr]) -> bool:
-    cheap = all(PRIMITIVES[node.op].cost == 1 for node in walk(*epilogue) if isinstance(node, Call))
+    cheap = all(call_cost(node) == 1 for node in walk(*epilogue) if isinstance(node, Call))
     return cheap and len(walk(*epilogue, enter=lambda node: not isinstance(node, Read))) <= _SHORT_NODES
 
 

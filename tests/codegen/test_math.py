@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tecomp
-from scripts.measure_ulp import DTYPES, FUNCTIONS, PROMISE, arguments, compiled, special_values, worst_error
+from scripts.measure_ulp import DTYPES, FUNCTIONS, PROMISE, arguments, compiled, errors, special_values, worst_error
 from tecomp import te
 from tests.support.elementwise import MATH_TARGETS, assert_same, elementwise, pairs
 
@@ -30,6 +30,18 @@ def test_a_value_does_not_depend_on_its_lane_or_its_neighbours(name, dtype):
     order = np.random.default_rng(0).permutation(len(inputs[0]))
     shuffled = elementwise(getattr(te, name), *[values[order] for values in inputs])
     assert_same(shuffled, compiled(name, dtype, "llvm")(*inputs)[order])
+
+
+@everywhere
+def test_a_constant_power_keeps_the_error_bound_and_numpys_special_values(dtype, target):
+    exponents = [5, 6, 7, 12, 63, -2, -3, -4, -7, -64, -0.5, 1.5, -1.5, 2.5, -3.5, 31.5]
+    x = np.concatenate(
+        [arguments("log", dtype, 20_000)[0], special_values(dtype), np.linspace(-4, 4, 20_001, dtype=dtype)]
+    )
+    results = elementwise([lambda value, y=y: value**y for y in exponents], x, target=target)
+    for exponent, result in zip(exponents, results, strict=True):
+        exact = np.power(x.astype("float64"), np.full(len(x), exponent, "float64"))
+        assert errors(result, exact).max() <= PROMISE, exponent
 
 
 def test_tanh_at_the_edges():

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from tecomp.codegen.math import bessel, exponential, halves, logarithm, power, rounding, special, trigonometric
 from tecomp.ir import dtypes
+from tecomp.ir.costs import multiplied_exponent
 from tecomp.ir.expr import Call, Cast, Expr
 from tecomp.ir.primitives import ORDERED
 from tecomp.ir.terms import Term, call, where
@@ -60,6 +61,8 @@ def expand(node: Expr, target: Target) -> Expr | None:
         return None if native or not any(map(dtypes.is_half, sides)) else halves.cast(operands[0], node.dtype).node
     if not isinstance(node, Call):
         return None
+    if (exponent := multiplied_exponent(node)) is not None:
+        return power.constant_power(operands[0], exponent, target.fma).node
     if dtypes.is_float(node.dtype):
         function = _float_functions(target.fma, target.rounding).get(node.op)
         return function(*operands).node if function else None

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Callable
+from typing import TypeVar
 
 from tecomp.codegen.math import coefficients as fitted
 from tecomp.codegen.math.exponential import EXP_LIMIT, LN2, reduce_wide, scale_wide
@@ -13,6 +16,9 @@ from tecomp.ir.terms import Term, call, fma, where
 
 # The bits of an integer exponent that are always multiplied out. With more, only 0, 1 and -1 escape wrapping.
 _USUAL_BITS = 6
+_MOST_ROUNDINGS = 4
+
+T = TypeVar("T")
 
 
 def _in_double(e: Term, f: Term, y: Term) -> Term:
@@ -72,6 +78,47 @@ def float_power(x: Term, y: Term, fused: bool) -> Term:
     value = where(y.equals(0) | (size.equals(1) & (whole | (x > 0))), 1, value)
     value = where(whole & call("round", half).differs(half), value.flipped(x.sign_bit), value)
     return where(~whole & (x < 0) & (x > -math.inf), math.nan, value)
+
+
+def constant_power(x: Term, exponent: float, fused: bool) -> Term:
+    """For an exponent that is a multiple of a half, by squaring `x`, its root, or the reciprocal of either."""
+    whole = exponent.is_integer()
+    count = int(abs(exponent) * (1 if whole else 2))
+    radicand = where(x.equals(-math.inf), math.inf, x + 0.0)  # neither -inf nor -0 has a sign in such a power
+    root = x if whole else call("sqrt", radicand)
+    base = 1 / root if exponent < 0 else root
+    # Each rounding costs at most 1 ULP, and those in the base are multiplied by the count.
+    roundings = count - 1 + count * ((exponent < 0) + (not whole))
+    if roundings <= _MOST_ROUNDINGS:
+        return _raised(base, count, operator.mul)
+    if not fused:
+        return float_power(x, x.constant(exponent), fused)
+    if whole:
+        error = fma(-base, x, 1) * base if exponent < 0 else None
+    elif exponent > 0:
+        error = fma(-base, base, radicand) / (base + base)
+    else:
+        back = exact_product(radicand, base, fused)
+        error = fma(-back.low, base, fma(-back.high, base, 1)) * (base * 0.5)
+    value, error = _raised((base, error), count, _compensated_product)
+    assert error is not None
+    return where(abs(error) < abs(value), value + error, value)  # at 0 and at infinity the error means nothing
+
+
+def _raised(base: T, count: int, times: Callable[[T, T], T]) -> T:
+    value = base
+    for bit in f"{count:b}"[1:]:
+        value = times(value, value)
+        value = times(value, base) if bit == "1" else value
+    return value
+
+
+def _compensated_product(a: tuple[Term, Term | None], b: tuple[Term, Term | None]) -> tuple[Term, Term | None]:
+    """Of two numbers, each a float and the error in it, if any."""
+    product, error = exact_product(a[0], b[0], fused=True)
+    for factor, other in ((a[0], b[1]), (b[0], a[1])):
+        error = error if other is None else fma(factor, other, error)
+    return product, error
 
 
 def _by_squaring(x: Term, y: Term, bits: int) -> Term:
