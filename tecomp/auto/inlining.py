@@ -45,6 +45,7 @@ class _Profile(NamedTuple):
     cost: int
     guarded: bool  # some read is safe only under its condition
     finishes: bool  # it maps a reduction's result, which it can absorb if it is stored
+    spreads: bool  # all that it reads is broadcast, so storing it would take far more memory than they do
 
 
 def reads_in(roots: Sequence[Expr], reducing: frozenset[Var] = frozenset()) -> Iterator[tuple[Read, frozenset[Var]]]:
@@ -77,7 +78,8 @@ class _Inliner:
     def _study(self, stage: Stage) -> None:
         nodes = walk(*stage.bodies)
         always = set(walk(*stage.bodies, eager=True))
-        cost, guarded, finishes = 0, False, False
+        cost, guarded, finishes, spreads = 0, False, False, True
+        loops = {axis for axis, size in zip(stage.axes, stage.shape, strict=True) if size is not ONE}
         for node in nodes:
             for read in [arg for arg in node.args if isinstance(arg, Read)]:
                 if source := self.schedule.producers.get(read.tensor):
@@ -88,6 +90,8 @@ class _Inliner:
             source = self.schedule.producers.get(node.tensor) if isinstance(node, Read) else None
             inherited = self.profiles.get(source) if source else None
             guarded = guarded or _is_guard(node) or bool(inherited and inherited.guarded)
+            if isinstance(node, Read) and node.free >= loops:
+                spreads = spreads and inherited is not None and inherited.spreads
             if source and node.free.issuperset(stage.axes) and source not in self.stored:
                 finishes = finishes or (inherited.finishes if inherited else source.reduction is not None)
             if stage.axes and not node.free.isdisjoint(stage.axes[-1:]) and (not node.pure or node.dtype != "int64"):
@@ -97,7 +101,7 @@ class _Inliner:
         if isinstance(stage.op, Compute) and not any(isinstance(node, Reduce) for node in nodes):
             self.length[stage] = len(nodes)
             if stage not in self.stored:
-                self.profiles[stage] = _Profile(min(cost, 1000), guarded, finishes)
+                self.profiles[stage] = _Profile(min(cost, 1000), guarded, finishes, spreads)
 
     def run(self) -> dict[Stage, list[Site]]:
         left = {}
@@ -137,7 +141,8 @@ class _Inliner:
         if repeated and self.profiles[stage].finishes:
             return False
         packed = len(sites) == 1 and sites[0].reducing and len(sites[0].host.axes) > 1
-        return len(sites) <= _MOST_REPEATS and extra <= (_PACKED_COST if packed else _REPEATED_COST)
+        spreads = self.profiles[stage].spreads and not repeated
+        return len(sites) <= _MOST_REPEATS and extra <= (_PACKED_COST if packed or spreads else _REPEATED_COST)
 
     def _pass_on_uses(self, view: Stage) -> None:
         for source in [self.schedule.producers[tensor] for tensor in view.inputs if tensor in self.schedule.producers]:
