@@ -36,6 +36,8 @@ Sites = Mapping[Stage, Sequence[Site]]  # where each stage that is not inlined i
 class Traits(Protocol):
     """What the choice of a group needs to know of a stage."""
 
+    frugal: bool = False  # whether memory counts for more than time
+
     def axes(self, stage: Stage) -> Sequence[Var]:
         """The data axes that have a loop."""
 
@@ -46,8 +48,8 @@ class Traits(Protocol):
 
 
 class _LoopTraits(Traits):
-    def __init__(self, works: Mapping[Stage, Work]) -> None:
-        self._works = works
+    def __init__(self, works: Mapping[Stage, Work], frugal: bool) -> None:
+        self._works, self.frugal = works, frugal
 
     def axes(self, stage: Stage) -> Sequence[Var]:
         return self._works[stage].axes
@@ -59,9 +61,10 @@ class _LoopTraits(Traits):
         return self._works[stage].cost <= _PADDING_COST
 
 
-def fuse_rows(works: Mapping[Stage, Work], sites: Sites, stored: Collection[Stage]) -> None:
+def fuse_rows(works: Mapping[Stage, Work], sites: Sites, stored: Collection[Stage], frugal: bool) -> None:
     """`works` has consumers first. Each is left with the loops that lie inside the shared ones."""
-    for group in row_groups(list(works), sites, stored, _LoopTraits(works), lambda group: _pays(group, works)):
+    traits = _LoopTraits(works, frugal)
+    for group in row_groups(list(works), sites, stored, traits, lambda group: frugal or _pays(group, works)):
         _share_rows(group, works)
 
 
@@ -152,16 +155,20 @@ class RowGroup:
         if not matched or (len(self.shared) > 1 and len(matched) < len(self.shared[self.root])):
             return False
         if self._traits.is_contraction(stage):
-            if not any(member.reduction and member not in self.contractions for member in self.shared):
-                return False  # with no reduction along its rows to feed, it is faster whole
-            if len(matched) < len(self._traits.axes(stage)) - 1 or self._shares_operand(stage, matched):
-                return False  # a row is a whole product, or every tile of rows would read the same weights again
+            if not self._traits.frugal and self._is_faster_whole(stage, matched):
+                return False
             self.contractions.add(stage)
         self.shared[self.root] = self.shared[self.root][: len(matched)]
         self.shared[stage] = matched
         if any(site.indices[stage.axes.index(axis)].args for site in sites for axis in matched):
             self.repeated.add(stage)
         return True
+
+    def _is_faster_whole(self, contraction: Stage, rows: Sequence[Var]) -> bool:
+        if not any(member.reduction and member not in self.contractions for member in self.shared):
+            return True  # it has no reduction along its rows to feed
+        # A row is a whole product, or every tile of rows would read the same weights again.
+        return len(rows) < len(self._traits.axes(contraction)) - 1 or self._shares_operand(contraction, rows)
 
     def _shares_operand(self, stage: Stage, rows: Sequence[Var]) -> bool:
         """Whether a large operand of fixed size is the same for all rows."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
 from tecomp.auto import contractions, reductions, turning
@@ -13,18 +14,19 @@ from tecomp.auto.sizes import Decide, Sizes
 from tecomp.auto.thin import schedule_thin
 from tecomp.auto.tiny import schedule_tiny, tiny_axes
 from tecomp.auto.work import Context, Work
-from tecomp.ir.expr import Reduce
+from tecomp.errors import ScheduleError
+from tecomp.ir.expr import ONE, Reduce
 from tecomp.ir.graph import Compute, Scatter, Tensor
 from tecomp.ir.traverse import walk
 from tecomp.schedule.formula import Inliner
-from tecomp.schedule.restaging import lift_reductions
+from tecomp.schedule.restaging import lift_reductions, rfactor
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
 from tecomp.target import Target
 
 
-def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, decide: Decide) -> None:
-    """Beside stages with directives, the others are stored whole."""
+def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, decide: Decide, frugal: bool) -> None:
+    """Beside stages with directives, the others are stored whole. If `frugal`, rows are fused wherever they can be."""
     pin_sizes(schedule, schedule.order(outputs), decide)
     context = Context(schedule, target, Sizes(schedule.facts, decide))
     by_hand = bool(schedule.steps)
@@ -32,6 +34,8 @@ def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, deci
         _lift(schedule, outputs)
         stages = [stage for stage in reversed(schedule.order(outputs)) if not stage.scheduled]
     else:
+        if frugal:
+            _total_by_rows(schedule, schedule.producers[outputs[0]])
         sites, stored = choose_stored(schedule, outputs)
         stages = list(sites)
     inliner = Inliner(schedule)
@@ -41,7 +45,7 @@ def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, deci
         if isinstance(stage.op, Compute | Scatter)
     }
     if not by_hand:
-        fuse_rows(works, sites, stored)
+        fuse_rows(works, sites, stored, frugal)
         fuse_halos(works, sites, stored)
     for work in reversed(works.values()):
         _schedule(work, inliner, may_factor=work.threads)
@@ -54,6 +58,13 @@ def choose_stored(schedule: Schedule, outputs: Sequence[Tensor]) -> tuple[Sites,
     whole = [*outputs, *[tensor for stage in order if stage.op.is_opaque for tensor in stage.inputs]]
     stored = {*[schedule.producers[tensor] for tensor in whole], *[stage for stage in order if stage.pinned]}
     return inline(schedule, order, stored), stored
+
+
+def _total_by_rows(schedule: Schedule, stage: Stage) -> None:
+    """A reduction to one number has no loop that its operand could share, until it takes one row at a time."""
+    if len(stage.spans) > 1 and all(size is ONE for size in stage.shape):
+        with contextlib.suppress(ScheduleError):  # its ranges may depend on data
+            rfactor(schedule, stage, stage.spans[0].var, 0)
 
 
 def _lift(schedule: Schedule, outputs: Sequence[Tensor]) -> None:

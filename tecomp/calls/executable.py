@@ -7,6 +7,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from tecomp.arith.evaluate import evaluator
 from tecomp.calls.arguments import Form, parameters
 from tecomp.codegen.module import emit_module
 from tecomp.compiler.binder import BINDER, binder
@@ -17,13 +18,13 @@ from tecomp.contract.messages import assignments
 from tecomp.errors import public
 from tecomp.ir import frame
 from tecomp.ir.control import all_operations
-from tecomp.ir.expr import Var
-from tecomp.ir.graph import Callback, Tensor
+from tecomp.ir.expr import FALSE, Expr, Var
+from tecomp.ir.graph import Callback, Operation, Tensor
 from tecomp.ir.program import Program
 from tecomp.lazy import lazy
 from tecomp.runtime import interrupts, pool
 from tecomp.runtime.array_rules import ArrayRule, array_rules
-from tecomp.runtime.arrays import Array
+from tecomp.runtime.arrays import Array, may_overlap
 from tecomp.runtime.cache import cached
 from tecomp.runtime.callbacks import Callbacks
 from tecomp.runtime.entry import Entry
@@ -33,6 +34,7 @@ from tecomp.runtime.variant_table import compilation_failure
 from tecomp.storage.definition import Definition
 from tecomp.target import Target
 from tecomp.transforms.pipeline import make_program
+from tecomp.transforms.recomputing import stores_too_much, worth_recomputing
 
 _PROCEDURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)  # such a call gives up the GIL
 
@@ -41,20 +43,27 @@ class Executable:
     """The program is made, and compiled, when it is first needed. Its functions compile their variants themselves."""
 
     def __init__(
-        self, definition: Definition, contract: Contract, target: Target, hidden: Mapping[Tensor, Any]
+        self,
+        definition: Definition,
+        contract: Contract,
+        target: Target,
+        hidden: Mapping[Tensor, Any],
+        recomputed: frozenset[Operation] = frozenset(),
     ) -> None:
+        self._hidden, self._recomputed = hidden, recomputed
+        self._frugal: dict[frozenset[Operation], Executable] = {}  # for calls at which this one would store too much
         self._definition, self._contract, self._target = definition, contract, target
         self._slots = CallFrame(contract.arrays, contract.variables, contract.inner_variables)
         self._sites: dict[int, int] = {}  # the program's, once there is one
         self._fail = public(functools.partial(_raise_failure, contract, self._slots, self._sites))
         self.entry = Entry(self._slots, hidden, self._fail)
         calls_python = any(isinstance(op, Callback) for op in all_operations(contract.operations))
-        self._native = self.entry.available and not calls_python
+        self._native = self.entry.available and not calls_python and not recomputed
         self._libraries: dict[Form, Library] = {}
 
     @lazy
     def program(self) -> Program:
-        return make_program(self._contract, self._definition.script, self._definition.auto)
+        return make_program(self._contract, self._definition.script, self._definition.auto, self._recomputed)
 
     @lazy
     def rules(self) -> dict[Tensor, ArrayRule]:
@@ -87,7 +96,10 @@ class Executable:
             self._libraries[form] = library
 
     def run(self, form: Form, arrays: Mapping[Tensor, Array], values: Mapping[Var, Any]) -> None:
-        """For what only Python can accept: callbacks, bounds that took a search, interleaved arrays."""
+        """For what only Python can accept: callbacks, bounds that took a search, interleaved arrays, huge scratch."""
+        if frugal := self._frugal_for(arrays, values):
+            frugal.load(form)
+            return frugal.run(form, arrays, values)
         words, callbacks = self._slots.pack(arrays, values), Callbacks(self.program.callbacks)
         words[frame.CALLBACK], words[frame.INTERRUPT] = callbacks.address, interrupts.watch()
         status = _PROCEDURE(self._libraries[form][RUN])(words)
@@ -95,6 +107,21 @@ class Executable:
             raise callbacks.errors.pop()
         if status:
             self._fail(ctypes.addressof(words), status)
+        return None
+
+    @lazy
+    def _stores_too_much(self) -> Expr:
+        return FALSE if self._recomputed else stores_too_much(self.program)
+
+    def _frugal_for(self, arrays: Mapping[Tensor, Array], values: Mapping[Var, Any]) -> Executable | None:
+        """It reads the inputs later than this one, so none of them may be an output too."""
+        holds, pairs = evaluator(values), self.program.overwrites.items()
+        if not holds(self._stores_too_much) or any(may_overlap(arrays[a], arrays[b]) for a, bs in pairs for b in bs):
+            return None
+        ops = worth_recomputing(self.program, self._contract.operations, holds)
+        if ops and ops not in self._frugal:
+            self._frugal.setdefault(ops, Executable(self._definition, self._contract, self._target, self._hidden, ops))
+        return self._frugal.get(ops)
 
     def _key(self, form: Form) -> tuple[str, ...]:
         definition = self._definition.fingerprint(self._contract.variables)
@@ -104,7 +131,9 @@ class Executable:
         procedures = {RUN: lower_program(self.program, self._slots, self._target)}
         if self._native:
             named = [self._contract.keywords[name] for name in form.names]
-            procedures[BINDER] = binder(self._contract, self._slots, form.with_outputs, named, in_python=True)
+            procedures[BINDER] = binder(
+                self._contract, self._slots, form.with_outputs, named, in_python=True, declined=self._stores_too_much
+            )
         return compile_object(emit_module(procedures, self._target), self._target)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from tecomp.contract import Contract, Refusal, counts
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import TRUE, Call, Const, Var
-from tecomp.ir.loops import Fail, If, Let, Procedure, Stmt
+from tecomp.ir.expr import FALSE, TRUE, Call, Const, Expr, Var
+from tecomp.ir.loops import Fail, If, Let, Procedure, Stmt, guarded
 from tecomp.runtime.frames import LONG, CallFrame
 
 BINDER = "tecomp_bind"
@@ -18,11 +18,17 @@ LONG_STEPS = 100_000
 
 
 def binder(
-    contract: Contract, slots: CallFrame, with_outputs: bool, named: Sequence[Var], in_python: bool
+    contract: Contract,
+    slots: CallFrame,
+    with_outputs: bool,
+    named: Sequence[Var],
+    in_python: bool,
+    declined: Expr = FALSE,
 ) -> Procedure:
     """From the given sizes and numbers in a frame, it fills in the variables and the outputs' sizes.
 
-    `in_python`, it sets `LONG` too, and leaves to Python the calls that need a search or a message about a number.
+    `in_python`, it sets `LONG` too, and leaves to Python the calls that need a search or a message about a number, and
+    those for which `declined` holds.
     """
     binding = contract.binding(with_outputs, named)
     body: list[Stmt] = [Let(var, slots.load(slots.variable[var], var.dtype)) for var in binding.given]
@@ -30,6 +36,7 @@ def binder(
     for tensor, sizes in binding.sizes.items():
         body += [Let(size, slots.load(slot)) for size, slot in zip(sizes, slots.sizes[tensor], strict=True)]
     body += binding.statements(search=not in_python)
+    body += guarded(declined, (Fail(Refusal.UNDECIDED),))
     body += [slots.store(slot, var) for var, slot in slots.variable.items() if var not in binding.given]
     for tensor in () if with_outputs else contract.outputs:
         body += map(slots.store, slots.sizes[tensor], tensor.shape)

@@ -99,7 +99,7 @@ def plan(
         if function.in_place:
             schedule.keep_base(function.outputs[0])
         if function.auto:
-            complete(schedule, function.outputs, target, recorded)
+            complete(schedule, function.outputs, target, recorded, function.frugal)
         callbacks = {op: make.add(slots.first_callback, number) for number, op in enumerate(function.callbacks)}
         body, stages = lower_stages(schedule, buffers, callbacks, target, assume)
         nests = Procedure("variant", (*buffers.values(), *slots.scalars), body)

@@ -31,6 +31,7 @@ class Function:
     script: Script | None = None  # the directives that were given by hand
     auto: bool = True  # whether the automatic scheduler does the rest
     in_place: bool = False  # whether its output is a scatter that starts from its first input, in that input's array
+    frugal: bool = False  # whether its intermediates are too large to store, so that they are fused whatever that costs
 
     @property
     def is_automatic(self) -> bool:
@@ -65,7 +66,8 @@ class Function:
             structure.add(op)
         script = self.script and (self.script.roots, self.script.steps)
         unbounded = [var in self.unbounded for var in self.variables]
-        summary = structure.encoded((self.arrays, self.preconditions, unbounded, script, self.auto, self.in_place))
+        flags = (self.auto, self.in_place, self.frugal)
+        summary = structure.encoded((self.arrays, self.preconditions, unbounded, script, flags))
         return hashlib.sha256(ascii([structure.entries, summary]).encode()).hexdigest()
 
 

@@ -92,6 +92,7 @@ class Program:
     preconditions: tuple[Expr, ...] = ()  # they hold once its `checks` have passed
     checks: tuple[tuple[Expr, int], ...] = ()  # failures to look for first, each with the contract's number for it
     regions: Mapping[Control, tuple[Program, ...]] = field(default_factory=dict)
+    recomputed: frozenset[Operation] = frozenset()  # of the user's graph: never stored, but computed by each reader
     # The buffer plan: where each tensor lies. A buffer is one of `arrays`, or is named by the first tensor in it.
     buffers: Mapping[Tensor, Tensor] = field(default_factory=dict)
     # For an output, the inputs whose very array the caller may give for it.

@@ -7,7 +7,7 @@ likelier that it equals another. So this asks the scheduler's own rules, taking 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 
 from tecomp.auto.fusion import RowGroup, Sites, Traits, row_groups, window_host
 from tecomp.auto.scheduler import choose_stored
@@ -21,19 +21,25 @@ from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
 
 
-def boundaries(function: Function, constant: Collection[Tensor]) -> list[Operation]:
-    """Producers first. Each is the last operation of a function. No write may change the `constant` inputs."""
+def boundaries(function: Function, constant: Collection[Tensor], recomputed: Set[Operation]) -> list[Operation]:
+    """Producers first. Each is the last operation of a function. No write may change the `constant` inputs.
+
+    Each reader of the `recomputed` operations is one, and they are not.
+    """
     ops = [op for op in operations(function.outputs) if not isinstance(op, Placeholder)]
     chosen = {tensor.op for tensor in function.outputs}
     for control in [op for op in ops if isinstance(op, Control)]:
         chosen.update([control, *[tensor.op for tensor in control.inputs if not isinstance(tensor.op, Placeholder)]])
     if len(ops) > len(chosen):
         chosen |= _unfused(function)
+    frugal = {op for op in ops if any(tensor.op in recomputed for tensor in op.inputs)}
+    chosen = (chosen | frugal) - recomputed
     writes = _Writes(ops, constant)
     readers: dict[Operation, Operation | None] = {}  # the one function that needs it, or None for several
     for op in reversed(ops):
         # A formula is computed again in each function that needs it, which a reduction must not be.
-        if (readers.get(op) is None and _has_reduction(op)) or writes.needs_stored(op):
+        shared = op not in recomputed and (readers.get(op) is None or readers[op] in frugal)
+        if (shared and _has_reduction(op)) or writes.needs_stored(op):
             chosen.add(op)
         writes.visit(op, op in chosen)
         reader = op if op in chosen else readers[op]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from dataclasses import replace
 
 from tecomp.ir.control import Control
@@ -40,17 +40,20 @@ def _parts(whole: FunctionCall, program: Program) -> list[FunctionCall]:
         return [whole]
     parameter = {given: tensor for tensor, given in whole.argument.items()}
     targets = {parameter[new]: parameter[old] for old, new in program.updates.items() if new in parameter}
-    ends = boundaries(function, constant=set(function.inputs).difference(targets.values()))
+    recomputed = {op for op, origin in whole.origins.items() if origin in program.recomputed}
+    ends = boundaries(function, set(function.inputs).difference(targets.values()), recomputed)
     groups = join_siblings(ends, function.outputs, targets)
-    outliner = Outliner(whole, {op for group in groups for op in group})
+    outliner = Outliner(whole, {op for group in groups for op in group}, recomputed)
     return merge_families([outliner.call(group) for group in groups])
 
 
 class Outliner:
     """Makes the calls that replace `whole`. Only the results of `ends` pass from one to another."""
 
-    def __init__(self, whole: FunctionCall, ends: Collection[Operation]) -> None:
-        self._whole, self._ends = whole, ends
+    def __init__(
+        self, whole: FunctionCall, ends: Collection[Operation], recomputed: Set[Operation] = frozenset()
+    ) -> None:
+        self._whole, self._ends, self._recomputed = whole, ends, recomputed
         self._values = dict(zip(whole.function.variables, whole.values, strict=True))
         self._sizes = LongSizes(whole.function.variables, whole.function.unbounded)
         self._preconditions = Preconditions(self._sizes.named(whole.function.preconditions))
@@ -71,8 +74,10 @@ class Outliner:
         ops, values = operations(outputs, lambda op: op.operands()), ChainMap(self._values, self._sizes.values)
         variables = variables_used(ops, values)
         unbounded = frozenset(variables).intersection(self._sizes.unbounded)
+        conditions = self._preconditions.of(variables, ops)
+        frugal = not self._recomputed.isdisjoint(copier.origins.values())
         return FunctionCall(
-            Function((*inputs.values(), *outputs), variables, self._preconditions.of(variables, ops), unbounded),
+            Function((*inputs.values(), *outputs), variables, conditions, unbounded, frugal=frugal),
             tuple([whole.argument.get(tensor, tensor) for tensor in (*inputs, *results)]),
             tuple([values[var] for var in variables]),
             tuple([whole.sites[site - 1] for site in copier.sites]),

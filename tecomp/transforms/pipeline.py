@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tecomp.contract import Contract
 from tecomp.errors import deep_stack
+from tecomp.ir.graph import Operation
 from tecomp.ir.program import Program, verify_program
 from tecomp.ir.script import Script
 from tecomp.lowering import pipeline
@@ -19,9 +20,11 @@ from tecomp.transforms.writes import write_in_place
 PASSES: tuple[Callable[[Program], Program], ...] = (outline, write_in_place, order_steps, plan_buffers)
 
 
-def make_program(contract: Contract, script: Script | None, auto: bool) -> Program:
+def make_program(
+    contract: Contract, script: Script | None, auto: bool, recomputed: frozenset[Operation] = frozenset()
+) -> Program:
     with deep_stack:
-        program = whole_program(contract.body, script, auto)
+        program = replace(whole_program(contract.body, script, auto), recomputed=recomputed)
         for run in PASSES:
             program = _everywhere(run, program)
             if pipeline.VERIFY:
