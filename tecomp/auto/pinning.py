@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from tecomp.auto.maps import MANY_ROWS, SHORT_ROW
 from tecomp.auto.sizes import Decide, Sizes
-from tecomp.ir import make
+from tecomp.ir import dtypes, make
 from tecomp.ir.expr import Const, Expr, Var
-from tecomp.ir.graph import Compute
+from tecomp.ir.graph import Compute, Tensor
 from tecomp.ir.traverse import reads
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
@@ -24,6 +24,17 @@ def pin_sizes(schedule: Schedule, stages: Sequence[Stage], decide: Decide) -> No
             for size in map(schedule.facts.simplify, find(stage, sizes)):
                 if isinstance(size, Var) and size not in stage.roots_of and (value := sizes.pin(size, values)):
                     schedule.facts = schedule.facts.with_aliases({size: Const(value)})
+
+
+def bound_rows(schedule: Schedule, stages: Sequence[Stage], decide: Decide, vector_bytes: int) -> None:
+    """Many rows that each fit one vector get a variant that knows it, and so has no loops along them."""
+    sizes, tensors = Sizes(schedule.facts, decide), list[Tensor]()
+    for stage in [stage for stage in stages if not stage.scheduled and isinstance(stage.op, Compute)]:
+        tensors += stage.outputs if not stage.spans else stage.inputs if len(stage.inputs) == 1 else ()
+    for shape, dtype in dict.fromkeys([(tensor.shape, tensor.dtype) for tensor in tensors if len(tensor.shape) > 1]):
+        row, lanes = schedule.facts.simplify(shape[-1]), vector_bytes // dtypes.itemsize(dtypes.working(dtype))
+        if isinstance(row, Var) and sizes.few_and_long(row, lanes, make.product(shape[:-1]), MANY_ROWS):
+            schedule.facts = schedule.facts.assuming(make.le(row, lanes))
 
 
 def _windows(stage: Stage, sizes: Sizes) -> Iterator[Expr]:

@@ -9,7 +9,7 @@ from tecomp.auto import contractions, reductions, turning
 from tecomp.auto.fusion import Sites, fuse_halos, fuse_rows
 from tecomp.auto.inlining import inline
 from tecomp.auto.maps import schedule_map, schedule_scatter
-from tecomp.auto.pinning import pin_sizes
+from tecomp.auto.pinning import bound_rows, pin_sizes
 from tecomp.auto.sizes import Decide, Sizes
 from tecomp.auto.thin import schedule_thin
 from tecomp.auto.tiny import schedule_tiny, tiny_axes
@@ -28,6 +28,7 @@ from tecomp.target import Target
 def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, decide: Decide, frugal: bool) -> None:
     """Beside stages with directives, the others are stored whole. If `frugal`, rows are fused wherever they can be."""
     pin_sizes(schedule, schedule.order(outputs), decide)
+    bound_rows(schedule, schedule.order(outputs), decide, target.vector_bytes)
     context = Context(schedule, target, Sizes(schedule.facts, decide))
     by_hand = bool(schedule.steps)
     if by_hand:

@@ -110,3 +110,13 @@ def test_a_jit_function_that_ends_in_a_scan_tells_its_signatures_apart():
         (np.ones(0),) * 2,
     ]:
         assert_array_equal(running(x, y), np.cumsum(x + y), strict=True)
+
+
+@pytest.mark.parametrize("target", WIDTHS)
+def test_softmax_over_many_rows_around_the_length_of_a_vector(target):
+    x = te.placeholder((te.var("m"), te.var("n")))
+    kernel = tecomp.build([x, ops.nn.softmax(x)], target=target)
+    for length in (7, 5, 8, 9, 16, 17, 0):
+        rows = np.random.default_rng(length).standard_normal((4099, length), "float32")
+        weights = np.exp(rows.astype("float64"))
+        np.testing.assert_allclose(kernel(rows), weights / weights.sum(1, keepdims=True), rtol=1e-5)
