@@ -7,23 +7,47 @@ Runs after `partition`, when the vectors are known to be full.
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Set
 from dataclasses import replace
 
 from tecomp.arith.polynomial import Poly
 from tecomp.ir.expr import ZERO, Const, Expr, Load, Var
-from tecomp.ir.loops import Block, For, Let, Stmt, Store, map_expressions, map_statements
+from tecomp.ir.loops import Block, Buffer, For, Let, Stmt, Store, blocks, expressions, map_expressions, map_statements
 from tecomp.ir.traverse import substitute, substitute_all, walk
 from tecomp.lowering.nest import bind
 from tecomp.schedule.formula import NEARBY
 
 
 def interleave_vectors(block: Block) -> Block:
-    return map_statements(block, _rewrite)
+    narrow: set[Buffer] = set()
+    while True:  # LLVM keeps a tile in registers only if all of its accesses have one width
+        result = map_statements(block, lambda stmt: _rewrite(stmt, narrow))
+        mixed = {buffer for buffer, widths in _register_widths(result).items() if len(widths) > 1} - narrow
+        if not mixed:
+            return result
+        narrow |= mixed
 
 
-def _rewrite(loop: Stmt) -> Block:
+def _register_widths(block: Block) -> dict[Buffer, set[int]]:
+    widths: defaultdict[Buffer, set[int]] = defaultdict(set)
+
+    def visit(block: Block, lanes: int) -> None:
+        for stmt in block:
+            nodes = walk(*expressions(stmt), enter=lambda node: not node.pure and not isinstance(node, Load))
+            for access in [stmt, *nodes]:
+                if isinstance(access, Store | Load) and access.buffer.scope == "registers":
+                    widths[access.buffer].add(lanes)
+            for inner in blocks(stmt):
+                visit(inner, stmt.bound if isinstance(stmt, For) and stmt.kind == "vectorized" else lanes)
+
+    visit(block, 0)
+    return widths
+
+
+def _rewrite(loop: Stmt, narrow: Set[Buffer]) -> Block:
     match loop:
-        case For(kind="unrolled", body=(For(kind="vectorized") as vector,)) if _are_neighbours(loop, vector):
+        case For(kind="unrolled", body=(For(kind="vectorized") as vector,)) if _are_neighbours(loop, vector, narrow):
             lanes, lane = loop.bound * vector.bound, Var(vector.var.name, nonnegative=True)
             body = map_expressions(vector.body, lambda value: substitute(value, {loop.var: ZERO, vector.var: lane}))
             return (replace(vector, var=lane, extent=Const(lanes), bound=lanes, body=body),)
@@ -52,8 +76,8 @@ def _fills_gaps(loop: For, vector: For, store: Store) -> bool:
     return independent and _steps(store.indices[0], loop, vector) == [1, loop.bound]
 
 
-def _are_neighbours(loop: For, vector: For) -> bool:
-    if loop.bound not in (2, 4) or not _are_full(loop, vector):
+def _are_neighbours(loop: For, vector: For, narrow: Set[Buffer]) -> bool:
+    if loop.bound not in (2, 4, 8) or not _are_full(loop, vector):
         return False
     stores = [Load(stmt.buffer, stmt.indices) for stmt in vector.body if isinstance(stmt, Store)]
     values = [stmt.value for stmt in vector.body if isinstance(stmt, Store | Let)]
@@ -64,6 +88,6 @@ def _are_neighbours(loop: For, vector: For) -> bool:
             return False
         if not isinstance(node, Load) or node.free.isdisjoint([loop.var, vector.var]):
             continue
-        if _steps(node.args[0], vector, loop) != [1, vector.bound] or node.buffer.scope == "registers":
+        if _steps(node.args[0], vector, loop) != [1, vector.bound] or node.buffer in narrow:
             return False
     return True
