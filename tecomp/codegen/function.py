@@ -33,8 +33,11 @@ class Vector(NamedTuple):
 class Function(Builder):
     """`external` writes into the prologue whatever fetches a variable or a buffer that the function does not define."""
 
-    def __init__(self, module: Module, external: Callable[[Function, Var | Buffer], Value]) -> None:
+    def __init__(
+        self, module: Module, external: Callable[[Function, Var | Buffer], Value], is_task: bool = False
+    ) -> None:
         super().__init__(module)
+        self.is_task = is_task  # whether other threads may run it, and fail, at the same time
         self._external = external
         self._bound: dict[Var | Buffer, tuple[Value, int]] = {}
         self.vector = Vector()
@@ -112,6 +115,10 @@ class Function(Builder):
     def fail_if(self, condition: Value, site: int, detail: Callable[[], Value]) -> None:
         def report() -> Value:
             base = self.lookup(FRAME)[0]
+            if not self.is_task:
+                self.line(f"store {constant(site)}, {self.slot(base, frame.SITE)}")
+                self.line(f"store {detail()}, {self.slot(base, frame.DETAIL)}")
+                return constant(site)
             pair = self.emit(f"cmpxchg {self.slot(base, frame.SITE)}, i64 0, i64 {site} monotonic monotonic", "int64")
             first = self.emit(f"extractvalue {{i64, i1}} {pair.text}, 1", "bool")
             self.branch(first, lambda: self.line(f"store {detail()}, {self.slot(base, frame.DETAIL)}"), lambda: None)

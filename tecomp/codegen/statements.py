@@ -125,7 +125,7 @@ class Writer:
             slot = task.at_entry(f"getelementptr i64, ptr %closure, i64 {len(captured) - 1}", POINTER)
             return task.at_entry(f"load {outer.type}, {slot}", outer.dtype)
 
-        task = Writer(Function(f.module, capture))
+        task = Writer(Function(f.module, capture, is_task=True))
         private = [stmt.buffer for stmt in loop.body if isinstance(stmt, Allocate)]
         for buffer in private:
             task._allocate(buffer)
@@ -136,6 +136,7 @@ class Writer:
             task._free(buffer)
         name = f.module.internal(task.f.text("ptr %closure, i64 %begin, i64 %end"))
         count, time = value(make.maximum(loop.extent, 0)), value(loop.nanoseconds)
+        time = f.convert("fptosi", time, dtypes.INDEX)
         status = f.call("tecomp_parallel", [Value(name, POINTER), f.words(captured), count, time], dtypes.INDEX)
         f.leave_if(f.binary("icmp ne", status, constant(0)), lambda: status)
         f.stores.update(written(loop.body))

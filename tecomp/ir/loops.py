@@ -54,7 +54,7 @@ class For:
     kind: LoopKind = "serial"
     bound: int = 0
     start: Expr = ZERO
-    nanoseconds: Expr = ZERO  # of a parallel loop: an estimate of its whole work on one thread
+    nanoseconds: Expr = ZERO  # of a parallel loop: a float, the time of its whole work on one thread
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from tecomp.ir.traverse import rewrite, walk
 
 _INSTRUCTION = 0.1  # nanoseconds, for one unit of a primitive's cost
 _ACCESS = 0.3
+_LONGEST = 2.0**62  # nanoseconds, so that an int64 holds the estimate
 _UNKNOWN_STEPS = 16  # of a loop whose length comes from data
 
 
@@ -26,7 +27,7 @@ def estimate_effort(block: Block) -> Block:
 
 def _rewrite(stmt: Stmt) -> Block:
     if isinstance(stmt, For) and stmt.kind == "parallel":
-        return (replace(stmt, nanoseconds=Cast(_time((stmt,), {}), dtypes.INDEX)),)
+        return (replace(stmt, nanoseconds=Call("lesser", _time((stmt,), {}), _number(_LONGEST))),)
     return (stmt,)
 
 
@@ -74,7 +75,7 @@ def _time(block: Block, fixed: dict[Var, Expr]) -> Expr:
                 flat += _node_time(node) * math.prod([steps for var, steps in copies.items() if var in node.free])
             if isinstance(stmt, Let):
                 fixed[stmt.var] = _at(stmt.value, fixed) if stmt.value.pure else stmt.value
-    return functools.reduce(functools.partial(Call, "add"), terms, _number(flat))
+    return functools.reduce(functools.partial(Call, "add"), terms + [_number(flat)] * bool(flat or not terms))
 
 
 def _steps(loop: For, fixed: dict[Var, Expr], copies: int) -> Expr:

@@ -2,6 +2,7 @@
 
 LLVM cuts it up again one operation at a time, so the independent chains of a long formula end up interleaved, where
 the CPU can overlap them. Vectors whose lanes alternate in memory are brought together too, to be stored as one.
+A tile of registers also takes a fraction of the statements to compile.
 Runs after `partition`, when the vectors are known to be full.
 """
 
@@ -10,6 +11,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Set
 from dataclasses import replace
+from functools import partial
 
 from tecomp.arith.polynomial import Poly
 from tecomp.ir.expr import ZERO, Const, Expr, Load, Var
@@ -22,7 +24,7 @@ from tecomp.schedule.formula import NEARBY
 def interleave_vectors(block: Block) -> Block:
     narrow: set[Buffer] = set()
     while True:  # LLVM keeps a tile in registers only if all of its accesses have one width
-        result = map_statements(block, lambda stmt: _rewrite(stmt, narrow))
+        result = map_statements(block, partial(_rewrite, narrow=narrow))
         mixed = {buffer for buffer, widths in _register_widths(result).items() if len(widths) > 1} - narrow
         if not mixed:
             return result
@@ -83,7 +85,10 @@ def _are_neighbours(loop: For, vector: For, narrow: Set[Buffer]) -> bool:
     values = [stmt.value for stmt in vector.body if isinstance(stmt, Store | Let)]
     if len(values) < len(vector.body):
         return False
-    for node in walk(*stores, *values, enter=lambda node: not isinstance(node, Load)):
+    nodes = walk(*stores, *values, enter=lambda node: not isinstance(node, Load))
+    if loop.bound == 8 and not any(isinstance(node, Load) and node.buffer.scope == "registers" for node in nodes):
+        return False  # so many chains of a formula would not fit the registers, as a tile is known to
+    for node in nodes:
         if node is loop.var or node is vector.var:
             return False
         if not isinstance(node, Load) or node.free.isdisjoint([loop.var, vector.var]):
