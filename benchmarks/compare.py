@@ -1,4 +1,4 @@
-"""Compare this tree's tecomp with another checkout's, on the same benchmarks, in at most ten minutes."""
+"""Compare this tree's tecomp with another checkout's, on the same benchmarks, in at most seven minutes."""
 
 import argparse
 import contextlib
@@ -14,9 +14,10 @@ from benchmarks.suites import overheads, races
 from benchmarks.turns import Contestant, take_turns
 from benchmarks.workloads import RACE
 
-SECONDS = 540  # for the whole run; a figure that there is no time for is left out
+SECONDS = 400  # for the whole run; a figure that there is no time for is left out
 ROUNDS = 3  # of fresh processes; the best of each figure counts
 SLOW_BUILD = 8  # seconds, after which the other checkout's build of a large graph is given up
+SLOW_MODEL = 170  # seconds, after which a checkout's calls of the transformer are given up
 COMPARED_GRAPHS = (
     *("concatenate", "concatenate-gradient", "stack", "selects"),
     *("reshapes", "halvings", "elements-gradient", "reductions"),
@@ -87,7 +88,7 @@ def growth(checkouts, deadline):
 
 def model(checkouts, deadline):
     """An 8-layer transformer under `jit`: the CPU time that compiling adds to its first calls."""
-    sides = [in_child(transformer.first_calls, env={}, checkout=side, timeout=SECONDS) for side in checkouts]
+    sides = [in_child(transformer.first_calls, env={}, checkout=side, timeout=SLOW_MODEL) for side in checkouts]
     complete = [stalls if len(stalls) > len(transformer.LATER) else None for stalls in sides]
     rows = [
         _row("first call", *[stalls[0] if stalls else None for stalls in sides]),

@@ -79,14 +79,14 @@ def python_command(module, checkout=None):
 
 
 def in_child(function, *args, env=KEEP_MEMORY, checkout=None, timeout=None):
-    """What the generator `function(*args)` yields in a new process. One that runs out of time yields nothing."""
+    """What the generator `function(*args)` yields in a new process, until it ends or runs out of time."""
     command = [*python_command(__name__, checkout), function.__module__, function.__name__, json.dumps(args)]
     try:
         done = subprocess.run(
             command, cwd=ROOT, env=child_environment(env), text=True, capture_output=True, timeout=timeout
         )
-    except subprocess.TimeoutExpired:
-        return []
+    except subprocess.TimeoutExpired as late:
+        done = subprocess.CompletedProcess(command, 0, (late.stdout or b"").decode())
     if done.returncode:
         print(f"{function.__name__}{args} ended with status {done.returncode}:\n{done.stderr[-1500:]}", file=sys.stderr)
     return [json.loads(line.removeprefix(MARK)) for line in done.stdout.splitlines() if line.startswith(MARK)]
