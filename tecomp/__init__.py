@@ -11,8 +11,11 @@ from tecomp.api.load import load_module
 from tecomp.api.loop_program import auto_schedule, lower
 from tecomp.compat import TVMError, context, cpu, device, tir, topi
 from tecomp.driver.grad import grad, value_and_grad
+from tecomp.driver.jacobian import hessian, jacobian
 from tecomp.driver.jit import jit
+from tecomp.driver.products import jvp, vjp
 from tecomp.driver.torch_bridge import to_torch
+from tecomp.driver.vmap import vmap
 from tecomp.errors import (
     ArgumentError,
     BoundsError,
@@ -58,8 +61,11 @@ __all__ = [
     "get_num_threads",
     "get_op",
     "grad",
+    "hessian",
     "infer_shapes",
+    "jacobian",
     "jit",
+    "jvp",
     "load_module",
     "load_op_library",
     "lower",
@@ -74,6 +80,8 @@ __all__ = [
     "topi",
     "torch_backend",
     "value_and_grad",
+    "vjp",
+    "vmap",
 ]
 
 

@@ -42,6 +42,8 @@ def scaled(cotangent: Expr, factor: Expr) -> Expr:
     """
     if isinstance(factor, Const) and math.isfinite(factor.value):
         return {1: cotangent, -1: Call("neg", cotangent)}.get(factor.value) or mul(cotangent, factor)
+    if isinstance(cotangent, Const) and cotangent.value == 1:
+        return factor
     return Select(_vanishes(cotangent), Const(0, factor.dtype), mul(cotangent, factor))
 
 

@@ -52,8 +52,8 @@ def pull_back(
         if not dtypes.is_float(tensor.dtype):
             raise GradientError(f"{tensor.op.label} is {tensor.dtype}, but only real floats have gradients")
     forward = graph.operations(outputs)
-    ops = graph.operations(outputs, _differentiated_inputs)
-    _refuse_hidden_inputs(ops, inputs)
+    ops = graph.operations(outputs, differentiated_inputs)
+    refuse_hidden_inputs(ops, inputs)
     cotangents, needs = Cotangents(_active_tensors(ops, inputs), size_facts(forward)), requirements(forward)
     for output, head in zip(outputs, heads, strict=True):
         seed = _seed(output, head, needs, cotangents.maker(output.name, output.op))
@@ -65,7 +65,7 @@ def pull_back(
         maker = cotangents.maker(tensor.name, tensor.op)
         result = found.get(tensor) or maker.compute(tensor.shape, lambda *_: Const(0, "float32"), needs)
         shared = result in taken or isinstance(result.op, graph.Placeholder)
-        results.append(_like(tensor, result, maker, copy=shared))
+        results.append(like(tensor, result, maker, copy=shared))
         taken.add(results[-1])
     return results
 
@@ -93,26 +93,26 @@ class _Regions:
 
     @staticmethod
     def active(region: Region, inputs: Sequence[graph.Tensor]) -> set[graph.Tensor]:
-        return _active_tensors(graph.operations(region.results, _differentiated_inputs), inputs)
+        return _active_tensors(graph.operations(region.results, differentiated_inputs), inputs)
 
     @staticmethod
     def pull_back(
         region: Region, seeds: Sequence[tuple[graph.Tensor, graph.Tensor]], inputs: Sequence[graph.Tensor]
     ) -> dict[graph.Tensor, graph.Tensor]:
-        ops = graph.operations([*region.parameters, *region.results], _differentiated_inputs)
+        ops = graph.operations([*region.parameters, *region.results], differentiated_inputs)
         cotangents = CarriedCotangents(_active_tensors(ops, inputs), size_facts(region.operations))
         for tensor, head in seeds:
             cotangents.add_whole(tensor, head)
         return _sweep(ops, cotangents, inputs)
 
 
-def _rule(op: graph.Operation) -> Pullback | None:
+def rule_of(op: graph.Operation) -> Pullback | None:
     rule: Pullback | None = op.definition.pullback if isinstance(op, graph.OpCall) and op.definition else None
     return rule
 
 
-def _differentiated_inputs(op: graph.Operation) -> tuple[graph.Tensor, ...]:
-    return op.arguments if isinstance(op, graph.OpCall) and _rule(op) else op.inputs
+def differentiated_inputs(op: graph.Operation) -> tuple[graph.Tensor, ...]:
+    return op.arguments if isinstance(op, graph.OpCall) and rule_of(op) else op.inputs
 
 
 def _kernel(op: graph.OpCall) -> list[graph.Operation]:
@@ -121,13 +121,13 @@ def _kernel(op: graph.OpCall) -> list[graph.Operation]:
     return graph.operations(roots, lambda stage: [x for x in stage.inputs if x not in op.arguments])
 
 
-def _refuse_hidden_inputs(ops: Sequence[graph.Operation], inputs: Sequence[graph.Tensor]) -> None:
+def refuse_hidden_inputs(ops: Sequence[graph.Operation], inputs: Sequence[graph.Tensor]) -> None:
     """The backward pass would not meet these inputs, and their gradients would wrongly be zero."""
     owners = {tensor.op: tensor for tensor in inputs}
     for op in ops:
         if isinstance(op, graph.Scan):
             inner, reason = [*op.cell, *[state.op for state in op.states]], "exists only one step at a time inside"
-        elif isinstance(op, graph.OpCall) and _rule(op):
+        elif isinstance(op, graph.OpCall) and rule_of(op):
             inner, reason = _kernel(op), "is read by the kernel, but is unknown to the registered gradient, of"
         else:
             continue
@@ -139,7 +139,7 @@ def _refuse_hidden_inputs(ops: Sequence[graph.Operation], inputs: Sequence[graph
 def _active_tensors(ops: Sequence[graph.Operation], inputs: Sequence[graph.Tensor]) -> set[graph.Tensor]:
     active = set(inputs)
     for op in ops:
-        if active.isdisjoint(_differentiated_inputs(op)):
+        if active.isdisjoint(differentiated_inputs(op)):
             continue
         if not isinstance(op, graph.Compute):
             active.update([tensor for tensor in op.outputs if dtypes.kind(tensor.dtype) in "fc"])
@@ -171,7 +171,7 @@ def _differentiate(op: graph.Operation, cotangents: Cotangents) -> None:
         differentiate_scan(op, cotangents)
     elif isinstance(op, Control):
         differentiate_control(op, cotangents, _Regions)
-    elif not cotangents.active.isdisjoint(_differentiated_inputs(op)):
+    elif not cotangents.active.isdisjoint(differentiated_inputs(op)):
         heads = {output: head for output in op.outputs if (head := cotangents.take(output))}
         if heads and isinstance(op, graph.OpCall):
             _differentiate_call(op, heads, cotangents)
@@ -180,12 +180,12 @@ def _differentiate(op: graph.Operation, cotangents: Cotangents) -> None:
 
 
 def _differentiate_call(op: graph.OpCall, heads: Mapping[graph.Tensor, graph.Tensor], cotangents: Cotangents) -> None:
-    rule, maker = _rule(op), cotangents.maker(op.name, op)
+    rule, maker = rule_of(op), cotangents.maker(op.name, op)
     if rule is None:
         for output, head in heads.items():
             cotangents.add_whole(op.results[output.index], head)
         return
-    given = [_like(x, heads.get(x) or maker.filled(x.shape, 0, x.dtype), maker) for x in op.outputs]
+    given = [like(x, heads.get(x) or maker.filled(x.shape, 0, x.dtype), maker) for x in op.outputs]
     for argument, cotangent in zip(op.arguments, rule(op, given), strict=True):
         if cotangent is not None:
             cotangents.add_whole(argument, cotangent)
@@ -198,7 +198,7 @@ def _blamed_on_op(error: GradientError, stage: graph.Operation, ops: Sequence[gr
     return GradientError(f"{error}; make it the kernel of an op, and give that one with tecomp.register_gradient")
 
 
-def _like(tensor: graph.Tensor, cotangent: graph.Tensor, maker: Maker, copy: bool = False) -> graph.Tensor:
+def like(tensor: graph.Tensor, cotangent: graph.Tensor, maker: Maker, copy: bool = False) -> graph.Tensor:
     """`cotangent` with the dtype of `tensor`, and the very formulas of its sizes."""
     if not copy and (cotangent.shape, cotangent.dtype) == (tensor.shape, tensor.dtype):
         return cotangent

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from tecomp.arith.facts import Facts
 from tecomp.ir import graph
+from tecomp.ir.control import Bind, Branch, Control, Loop, Region
 from tecomp.ir.expr import Expr, Read, Var
 from tecomp.ir.traverse import rewrite, substitute, substitute_all
 
@@ -23,6 +24,27 @@ def rebuild(
     return copier.tensors(outputs)
 
 
+def with_regions(
+    op: Control, arguments: Sequence[graph.Tensor], regions: Sequence[Region], shapes: Sequence[graph.Shape]
+) -> Control:
+    """The same loop or branch around other regions. Its flag, and what a `Bind` binds, keep their positions."""
+    new: Control
+    if isinstance(op, Loop):
+        new = Loop(op.name, arguments, regions[0], op.index, op.start, op.stop, op.step, op.flag, op.location)
+    elif isinstance(op, Branch):
+        new = Branch(op.name, arguments, regions, shapes, op.condition, op.flag, op.location)
+    else:
+        assert isinstance(op, Bind)
+        new = Bind(op.name, arguments, regions[0], shapes, op.variable, op.location)
+    new.requires = op.requires
+    return new
+
+
+def own_results(results: Sequence[graph.Tensor]) -> list[graph.Tensor]:
+    """With a copy in place of each that came before."""
+    return [graph.copy_of(x, x.name).outputs[0] if x in results[:at] else x for at, x in enumerate(results)]
+
+
 def _parts(op: graph.Operation) -> tuple[graph.Tensor, ...]:
     if isinstance(op, graph.Scan):
         return (*op.inits, *op.states, *op.updates)
@@ -36,6 +58,7 @@ class _Copier:
     def changes(self, op: graph.Operation) -> bool:
         formulas = [*op.expressions(), *op.outputs[0].shape, *[requirement.condition for requirement in op.requires]]
         formulas += op.domain if isinstance(op, graph.Scatter) else ()
+        formulas += op.captured if isinstance(op, Control) else ()
         moved = any(part in self.copies for part in _parts(op))
         return moved or any(not formula.free.isdisjoint(self.variables) for formula in formulas)
 
@@ -50,6 +73,10 @@ class _Copier:
             return Read(self.copies.get(node.tensor, node.tensor), node.args) if isinstance(node, Read) else node
 
         return [rewrite(formula, rule) for formula in substitute_all(formulas, self.variables)]
+
+    def region(self, region: Region) -> Region:
+        copies, count = rebuild([*region.parameters, *region.results], {}, self.variables), len(region.parameters)
+        return Region(tuple(copies[:count]), tuple(copies[count:]))
 
     def copy(self, op: graph.Operation) -> graph.Operation:
         name, location, shape, dtype = op.name, op.location, self.sizes(op.outputs[0].shape), op.outputs[0].dtype
@@ -70,6 +97,13 @@ class _Copier:
                 return graph.Scan(name, inits, updates, states, location)
             case graph.Callback():
                 return graph.Callback(name, shape, dtype, self.tensors(op.inputs), op.function, location)
+            case Control():
+                regions, shapes = list(map(self.region, op.regions)), [tuple(self.sizes(x.shape)) for x in op.outputs]
+                new = with_regions(op, self.tensors(op.arguments), regions, shapes).rebuilt(
+                    graph.Rewriting(self.formulas(op.expressions()), tuple, tuple)
+                )
+                new.requires = tuple(requires)
+                return new
         assert isinstance(op, graph.OpCall)
         arguments, results = self.tensors(op.arguments), self.tensors(op.results)
         return graph.OpCall(name, arguments, results, op.definition, op.attrs, location, requires)

@@ -72,7 +72,9 @@ def _product_of_others(node: Reduce, domain: Domain, maker: Maker) -> Expr:
     """The product of the terms before each one and of those after it. With no division, zeros need no care."""
     (span,), (source,), one = node.ranges, node.sources, Const(1, node.dtype)
     term = when([*inside(*span), node.where], source, 1)
-    table = maker.table(term, domain.nested([span]), keep=[span.var], fill=1)
+    table = (
+        None if maker.step else maker.table(term, domain.nested([span]), keep=[span.var], fill=1)
+    )  # scans do not nest
     if table is None:
         other = Var(span.var.name)
         term, ranges = substitute(term, {span.var: other}), [Range(other, span.start, span.stop)]

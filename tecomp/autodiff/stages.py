@@ -38,6 +38,7 @@ class Maker:
     name: str
     location: Location | None
     facts: Facts
+    step: Var | None = None  # in the cell of a scan, whose every stage has this for its first axis
 
     def over(self, ranges: Sequence[Range], body: Expr, requires: Sequence[graph.Requirement] = ()) -> graph.Tensor:
         """`body` at each point of `ranges`, which start at 0."""
@@ -78,6 +79,7 @@ class Maker:
         Outside the domain it holds `fill`, or else the formula's value where that is provably safe: with no
         condition around it, a reduction is scheduled better.
         """
+        keep = [*keep, *filter(None, [self.step])]
         for tests in ((), domain.guards):
             kept = domain.needed_by([formula, *keep, *tests])
             needed = Domain(domain.ranges, domain.guards if tests else ()).projected(kept)

@@ -11,8 +11,8 @@ from typing import Any
 
 from tecomp import ops
 from tecomp.autodiff.gradient import pull_back
-from tecomp.driver.grad import Source, unchanging
 from tecomp.driver.jit import JitFunction, signature_of, static_parameters
+from tecomp.driver.sources import Source, unchanging
 from tecomp.errors import ArgumentError, public
 from tecomp.frontends.python import numbers
 from tecomp.frontends.python.trees import flatten, unflatten

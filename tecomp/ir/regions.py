@@ -34,7 +34,7 @@ def loop_of(
     inputs = list(dict.fromkeys([*[states[k] for k in changed], *_made_since(age, results)[1]]))
     init_of = dict(zip(states, inits, strict=True))
     arguments, flag = [init_of.get(x, x) for x in inputs], None if flag is None else changed.index(flag)
-    op = Loop("loop", arguments, _region(inputs, results), index, *span, flag, location)
+    op = Loop("loop", arguments, region_of(inputs, results), index, *span, flag, location)
     return _in_place_of(inits, changed, op)
 
 
@@ -49,7 +49,7 @@ def branch_of(
         return firsts
     arms = [[results[k] for k in differing] for results in (firsts, seconds)]
     inputs = list(dict.fromkeys([*filter(None, [flag]), *_made_since(age, [*arms[0], *arms[1]])[1]]))
-    regions, shapes = [_region(inputs, results) for results in arms], [result.shape for result in arms[0]]
+    regions, shapes = [region_of(inputs, results) for results in arms], [result.shape for result in arms[0]]
     op = Branch("branch", inputs, regions, shapes, condition, 0 if flag else None, location)
     return _in_place_of(firsts, differing, op)
 
@@ -66,7 +66,7 @@ def bind_of(variable: Var, source: Tensor, results: Sequence[Tensor], age: int) 
             "so it cannot leave a loop, a branch or a kernel; write it into an array of a fixed size"
         )
     inputs = list(dict.fromkeys([source, *_made_since(age, inside)[1]]))
-    op = Bind("bind", inputs, _region(inputs, inside), [x.shape for x in inside], variable, source.op.location)
+    op = Bind("bind", inputs, region_of(inputs, inside), [x.shape for x in inside], variable, source.op.location)
     return _in_place_of(results, positions, op)
 
 
@@ -152,7 +152,7 @@ def transplanted(results: Sequence[Tensor], replacements: Mapping[Tensor, Tensor
     return tensors(results)
 
 
-def _region(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> Region:
+def region_of(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> Region:
     """A copy of the graph between `inputs` and `results`."""
     parameters = tuple(map(stand_in, inputs))
     return Region(parameters, tuple(transplanted(results, dict(zip(inputs, parameters, strict=True)))))

@@ -4,9 +4,13 @@ import numpy as np
 
 import tecomp
 from tecomp import te
+from tecomp.autodiff.batching import batch, example
+from tecomp.autodiff.forward import push_forward
+from tecomp.autodiff.rebuild import rebuild
 from tecomp.ir import graph
-from tecomp.ir.expr import Reduce
+from tecomp.ir.expr import Const, Reduce, Var
 from tecomp.ir.traverse import walk
+from tecomp.lang.tensor import wrap
 from tests.support.oracle import evaluate, size_value
 
 STEP = 1e-6
@@ -52,10 +56,31 @@ def check(output, inputs, sizes=(), data=(), order=1, seed=0):
         np.testing.assert_allclose((value * direction).sum(), (ahead - behind) / (2 * STEP), rtol=1e-5, atol=1e-7)
     for got, value in zip(compiled(gradients, arrays, sizes), values, strict=True):
         np.testing.assert_allclose(got, value, rtol=1e-9, atol=1e-11)
+    _check_forward_and_batched(output, inputs, arrays, sizes, head, values)
     if order > 1:
         for gradient in gradients:
             check(gradient, [*inputs, head], sizes, arrays, order - 1, seed + 1)
     return gradients
+
+
+def _check_forward_and_batched(output, inputs, arrays, sizes, head, gradients):
+    """Forward mode agrees with reverse mode, along two directions at once. So does a batch of the function itself."""
+    index, rng = Var("example"), np.random.default_rng(0)
+    stacks = [real(2, *x.shape, name="directions") for x in inputs]
+    directions = [rng.normal(size=(2, *gradient.shape)) for gradient in gradients]
+    examples = {x.node: example(stack.node, index) for x, stack in zip(inputs, stacks, strict=True)}
+    (tangents,) = batch(push_forward([output.node], examples), index, Const(2))
+    along = [sum((d[k] * g).sum() for d, g in zip(directions, gradients, strict=True)) for k in (0, 1)]
+    if tangents is None:
+        assert along == [0, 0]
+        return
+    got = evaluate(wrap(tangents), arrays | dict(zip(stacks, directions, strict=True)), sizes)
+    np.testing.assert_allclose([(each * arrays[head]).sum() for each in got], along, rtol=1e-9, atol=1e-9)
+    (both,) = batch(rebuild([output.node], examples, {}), index, Const(2))
+    points = [{x: arrays[x] * scale for x in inputs} for scale in (1, 0.875)]
+    stacked = {stack: np.stack([point[x] for point in points]) for x, stack in zip(inputs, stacks, strict=True)}
+    wanted = [evaluate(output, arrays | point, sizes) for point in points]
+    np.testing.assert_allclose(evaluate(wrap(both), arrays | stacked, sizes), wanted, rtol=1e-12, atol=1e-12)
 
 
 def stages(tensors, kind=graph.Operation):

@@ -24,7 +24,12 @@ from tecomp.lang.tensor import Tensor
 from tecomp.ops.operands import as_tensor, is_scalar
 from tecomp.ops.shapes import copy
 
-FIXED_TYPES = (str, bool, type(None), np.dtype)  # results that stay as they are
+
+class Token:
+    """An object that a transform makes while it is traced, and that every call returns."""
+
+
+FIXED_TYPES = (str, bool, type(None), np.dtype, Token)  # results that stay as they are
 
 
 class Outputs:
