@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tecomp.arith.polynomial import Poly
 from tecomp.auto.reductions import BLOCK_TERMS, needs_blocks
-from tecomp.auto.work import Access, Work, cost
+from tecomp.auto.stage_loops import Access, StageLoops, cost
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import TRUE, Call, Expr, Read, Var
 from tecomp.schedule.formula import cotangent_product
@@ -41,33 +41,33 @@ class Contraction(NamedTuple):
     column_reads: list[Access]
 
 
-def find_contraction(work: Work) -> Contraction | None:
-    reduction = work.formula.reduction
-    if reduction is None or reduction.where is not TRUE or reduction.ranges_from_data or len(work.axes) < 2:
+def find_contraction(loops: StageLoops) -> Contraction | None:
+    reduction = loops.formula.reduction
+    if reduction is None or reduction.where is not TRUE or reduction.ranges_from_data or len(loops.axes) < 2:
         return None
-    for axis in reversed(work.output_order()):
-        found = _around(work, axis)
+    for axis in reversed(loops.output_order()):
+        found = _around(loops, axis)
         # A window's elements would be packed once for each of its positions, so the other side takes the lanes.
-        if found and not any(read.is_window(work.axes, work.reducing) for read in found.column_reads):
-            natural = axis is work.output_order()[-1]
-            return found if natural or not work.sizes.at_most(work.volume(found.columns), work.lanes // 2) else None
+        if found and not any(read.is_window(loops.axes, loops.reducing) for read in found.column_reads):
+            natural = axis is loops.output_order()[-1]
+            return found if natural or not loops.sizes.at_most(loops.volume(found.columns), loops.lanes // 2) else None
     return None
 
 
-def _around(work: Work, axis: Var) -> Contraction | None:
-    varying = [read for read in work.reads if read.uses(work.reducing)]
+def _around(loops: StageLoops, axis: Var) -> Contraction | None:
+    varying = [read for read in loops.reads if read.uses(loops.reducing)]
     column_reads = [read for read in varying if read.uses([axis])]
     row_reads = [read for read in varying if not read.uses([axis])]
 
     def only(reads: Sequence[Access], others: Sequence[Access]) -> list[Var]:
-        return [x for x in work.axes if any(r.uses([x]) for r in reads) and not any(r.uses([x]) for r in others)]
+        return [x for x in loops.axes if any(r.uses([x]) for r in reads) and not any(r.uses([x]) for r in others)]
 
     rows = only(row_reads, column_reads)
     if not rows or not column_reads:
         return None
-    columns = work.run_ending(only(column_reads, row_reads), axis)
-    batch = [x for x in work.axes if x not in rows and x not in columns]
-    if not work.range_variables <= {*batch, *work.stage.axes[: work.stage.stepped]}:
+    columns = loops.run_ending(only(column_reads, row_reads), axis)
+    batch = [x for x in loops.axes if x not in rows and x not in columns]
+    if not loops.range_variables <= {*batch, *loops.stage.axes[: loops.stage.stepped]}:
         return None
     return Contraction(batch, rows, columns, row_reads, column_reads)
 
@@ -77,86 +77,86 @@ def panel_width(target: Target, lanes: int) -> int:
     return target.registers // 8 * lanes
 
 
-def _in_panels(work: Work, found: Contraction) -> bool:
+def _in_panels(loops: StageLoops, found: Contraction) -> bool:
     """Whether the columns' side lies in panels already, as constant weights do."""
-    column, width = found.columns[-1], panel_width(work.target, work.lanes)
-    if len(found.columns) > 1 or (size := make.constant(work.size[column])) is None:
+    column, width = found.columns[-1], panel_width(loops.target, loops.lanes)
+    if len(found.columns) > 1 or (size := make.constant(loops.size[column])) is None:
         return False
     if size <= width:
         row = Poly.of(size)
-        return all(read.is_contiguous(column) and row in map(read.step, work.reducing) for read in found.column_reads)
+        return all(read.is_contiguous(column) and row in map(read.step, loops.reducing) for read in found.column_reads)
     panel, lane = make.floordiv(column, width), make.floormod(column, width)
     return all(read.indices[0] is panel and read.indices[-1] is lane for read in found.column_reads)
 
 
-def streamed_read(work: Work, found: Contraction) -> Access | None:
+def streamed_read(loops: StageLoops, found: Contraction) -> Access | None:
     """The read to stream past the other, if one side is so thin that the contraction is a few dot products."""
-    sizes = work.sizes
-    if _in_panels(work, found) and not sizes.at_most(work.volume(found.columns), work.lanes // 2):
+    sizes = loops.sizes
+    if _in_panels(loops, found) and not sizes.at_most(loops.volume(found.columns), loops.lanes // 2):
         return None
     for thin, (wide, *_) in ((found.rows, found.column_reads), (found.columns, found.row_reads)):
-        count, along = work.volume(thin), any(wide.is_contiguous(axis) for axis in work.reducing)
-        if along and thin is found.columns and sizes.few_and_long(count, 4, work.volume(work.reducing), _LONG_DOT):
+        count, along = loops.volume(thin), any(wide.is_contiguous(axis) for axis in loops.reducing)
+        if along and thin is found.columns and sizes.few_and_long(count, 4, loops.volume(loops.reducing), _LONG_DOT):
             return wide
         if sizes.at_most(count, 1 if not along else 8 if thin is found.rows else 2):
             return wide
     return None
 
 
-def chunk_for_threads(work: Work) -> int | None:
+def chunk_for_threads(loops: StageLoops) -> int | None:
     """The steps in each part of the reduction, if there are too few outputs to share among threads."""
-    outputs, depth = work.volume(work.axes), work.volume(work.reducing)
-    few = not work.range_variables and work.sizes.few_and_long(outputs, _SMALL_OUTPUT, depth, 4 * _CHUNK)
+    outputs, depth = loops.volume(loops.axes), loops.volume(loops.reducing)
+    few = not loops.range_variables and loops.sizes.few_and_long(outputs, _SMALL_OUTPUT, depth, 4 * _CHUNK)
     return _CHUNK if few else None
 
 
-def is_tiled(work: Work) -> bool:
+def is_tiled(loops: StageLoops) -> bool:
     """Whether `schedule_contraction` will schedule it whole."""
-    found = find_contraction(work)
-    return found is not None and streamed_read(work, found) is None and chunk_for_threads(work) is None
+    found = find_contraction(loops)
+    return found is not None and streamed_read(loops, found) is None and chunk_for_threads(loops) is None
 
 
-def _tile(work: Work, found: Contraction, vectors: int, most_rows: int) -> tuple[int, int]:
+def _tile(loops: StageLoops, found: Contraction, vectors: int, most_rows: int) -> tuple[int, int]:
     """As many rows as leave registers for one row of operands, a broadcast and the formula's own temporaries."""
-    reduction = work.formula.reduction
+    reduction = loops.formula.reduction
     assert reduction is not None
     source = cotangent_product(reduction.sources[0]) or reduction.sources[0]
-    arithmetic = cost(source) - cost(*work.formula.operands(found.rows), *work.formula.operands(found.columns))
+    arithmetic = cost(source) - cost(*loops.formula.operands(found.rows), *loops.formula.operands(found.columns))
     plain = isinstance(source, Call) and source.op == "mul" and reduction.reducer.kind == "sum"
-    fused = plain and work.target.fma and dtypes.is_float(source.dtype)
-    spare = 0 if fused else 1 if plain else min(arithmetic + work.target.adds_apart, 4)
+    fused = plain and loops.target.fma and dtypes.is_float(source.dtype)
+    spare = 0 if fused else 1 if plain else min(arithmetic + loops.target.adds_apart, 4)
     size = sum([dtypes.itemsize(each.dtype) for each in reduction.sources])
-    weight = max(size * work.lanes // work.target.vector_bytes, 1)
+    weight = max(size * loops.lanes // loops.target.vector_bytes, 1)
     vectors = min(vectors, 2) if weight > 1 or arithmetic > 16 else vectors
-    rows = (work.target.registers - vectors * weight - 1 - spare) // (vectors * weight)
-    return max(min(rows, 2 if arithmetic > 16 else most_rows), 1), vectors * work.lanes
+    rows = (loops.target.registers - vectors * weight - 1 - spare) // (vectors * weight)
+    return max(min(rows, 2 if arithmetic > 16 else most_rows), 1), vectors * loops.lanes
 
 
-def schedule_contraction(work: Work, found: Contraction) -> None:
-    stage, sizes, target = work.stage, work.sizes, work.target
-    found = _by_image(work, found)
-    height, width = work.volume(found.rows), work.volume(found.columns)
+def schedule_contraction(loops: StageLoops, found: Contraction) -> None:
+    stage, sizes, target = loops.stage, loops.sizes, loops.target
+    found = _by_image(loops, found)
+    height, width = loops.volume(found.rows), loops.volume(found.columns)
     few_rows = sizes.at_most(height, _FEW_ROWS)
-    in_panels = _in_panels(work, found)
+    in_panels = _in_panels(loops, found)
     streams = not in_panels and few_rows and all(read.is_contiguous(found.columns[-1]) for read in found.column_reads)
-    if sizes.at_most(width, work.lanes):
-        tile_rows, tile_columns = _tile(work, found, 1, 8)
+    if sizes.at_most(width, loops.lanes):
+        tile_rows, tile_columns = _tile(loops, found, 1, 8)
         streams = False
     elif few_rows and not in_panels:
-        vectors = 2 if sizes.at_most(width, 2 * work.lanes) else 3 if target.registers < 32 else 4
-        tile_rows, tile_columns = _tile(work, found, vectors, 4)
+        vectors = 2 if sizes.at_most(width, 2 * loops.lanes) else 3 if target.registers < 32 else 4
+        tile_rows, tile_columns = _tile(loops, found, vectors, 4)
     else:
-        tile_rows, tile_columns = _tile(work, found, target.registers // 8, 6)
-    shallow = streams or sizes.at_most(work.volume(work.reducing), _SHALLOW_DEPTH)
+        tile_rows, tile_columns = _tile(loops, found, target.registers // 8, 6)
+    shallow = streams or sizes.at_most(loops.volume(loops.reducing), _SHALLOW_DEPTH)
     most = _SHALLOW_DEPTH if shallow else _DEPTH
-    blocks, inside, depth = _reduction_blocks(work, most)
-    itemsize = target.vector_bytes // work.lanes
+    blocks, inside, depth = _reduction_blocks(loops, most)
+    itemsize = target.vector_bytes // loops.lanes
     panel = max(int(target.l2_bytes * _PANEL_SHARE) // (itemsize * max(depth, most)), tile_columns)
-    batch, rows, columns = work.leaves(found.batch), work.merge(found.rows), work.merge(found.columns)
-    if not work.is_threaded:
+    batch, rows, columns = loops.leaves(found.batch), loops.merge(found.rows), loops.merge(found.columns)
+    if not loops.is_threaded:
         column_blocks, columns = stage.block(columns, panel, tile_columns)
         row_blocks, rows = stage.block(rows, _MOST_ROWS, tile_rows)
-    elif few_rows or (not shallow and _is_wide(work, height, width, tile_columns)):
+    elif few_rows or (not shallow and _is_wide(loops, height, width, tile_columns)):
         column_blocks, columns = stage.spread(
             columns, _STREAMED_COLUMNS if streams else panel, tile_columns, tile_columns, batch
         )
@@ -169,74 +169,74 @@ def schedule_contraction(work: Work, found: Contraction) -> None:
     column_tiles, column = stage.split(columns, tile_columns)
     tasks = [*batch, row_blocks, column_blocks]
     tiles = [column_tiles, row_tiles] if streams else [row_tiles, column_tiles]
-    work.arrange([*tasks, blocks, *tiles, *inside, row, column])
+    loops.arrange([*tasks, blocks, *tiles, *inside, row, column])
     stage.unroll(row)
     stage.vectorize(column)
     stage.accumulate_at(tiles[-1])
     if not streams:
         if not in_panels:
             stage.pack(row, blocks)
-        if _packs_rows(work, found):
+        if _packs_rows(loops, found):
             stage.pack(column, row_tiles)
-    if needs_blocks(work) and not sizes.at_most(
-        work.volume(work.reducing), BLOCK_TERMS * min(depth, _DEPTH // 4), default=True
+    if needs_blocks(loops) and not sizes.at_most(
+        loops.volume(loops.reducing), BLOCK_TERMS * min(depth, _DEPTH // 4), default=True
     ):
         stage.widen()
-    for guest in work.halos:
+    for guest in loops.halos:
         guest.compute_at(Place(stage, blocks))
-    work.share(tasks)
+    loops.share(tasks)
 
 
-def _is_wide(work: Work, height: Expr, width: Expr, tile_columns: int) -> bool:
+def _is_wide(loops: StageLoops, height: Expr, width: Expr, tile_columns: int) -> bool:
     """Whether threads should share the columns, and so pack each panel once, though they write into the same rows."""
-    return work.sizes.at_most(height, 4 * _LEAST_ROWS) and not work.sizes.at_most(width, 4 * tile_columns)
+    return loops.sizes.at_most(height, 4 * _LEAST_ROWS) and not loops.sizes.at_most(width, 4 * tile_columns)
 
 
-def _by_image(work: Work, found: Contraction) -> Contraction:
+def _by_image(loops: StageLoops, found: Contraction) -> Contraction:
     """Rows that are not evenly spaced in the output cost a division each, so plenty of those that are go alone."""
     rows = found.rows[-1:]
     for axis in reversed(found.rows[:-1]):
-        step = work.output.step(rows[0])
-        if step is None or work.output.step(axis) != step * work.size[rows[0]]:
+        step = loops.output.step(rows[0])
+        if step is None or loops.output.step(axis) != step * loops.size[rows[0]]:
             break
         rows.insert(0, axis)
-    if rows == found.rows or work.sizes.at_most(work.volume(rows), 8 * _LEAST_ROWS):
+    if rows == found.rows or loops.sizes.at_most(loops.volume(rows), 8 * _LEAST_ROWS):
         return found
     return found._replace(batch=[*found.batch, *found.rows[: -len(rows)]], rows=rows)
 
 
-def _reduction_blocks(work: Work, depth: int) -> tuple[Var, list[Var], int]:
+def _reduction_blocks(loops: StageLoops, depth: int) -> tuple[Var, list[Var], int]:
     """The loop over blocks of about `depth` steps, the loops inside a block, and how many steps those make."""
-    stage = work.stage
-    order = sorted(work.reducing, key=lambda axis: (make.constant(work.size[axis]) or depth) <= _UNROLLED_STEPS)
-    run = work.run_ending(order, order[-1])
+    stage = loops.stage
+    order = sorted(loops.reducing, key=lambda axis: (make.constant(loops.size[axis]) or depth) <= _UNROLLED_STEPS)
+    run = loops.run_ending(order, order[-1])
     groups = [*[[axis] for axis in order if axis not in run], run]
     inside: list[Var] = []
     steps = 1
     while len(groups) > 1:
-        size = work.volume(groups[-1])
-        most = make.constant(size) or next((n for n in (3, 7, 64) if work.sizes.at_most(size, n, default=True)), depth)
+        size = loops.volume(groups[-1])
+        most = make.constant(size) or next((n for n in (3, 7, 64) if loops.sizes.at_most(size, n, default=True)), depth)
         if steps * most > _WINDOW_STEPS:
             break
-        leaf = work.merge(groups.pop())
+        leaf = loops.merge(groups.pop())
         if not inside and make.constant(size) is not None and most <= _UNROLLED_STEPS:
             stage.unroll(leaf)
         inside, steps = [leaf, *inside], steps * most
     count = max((_WINDOW_DEPTH if inside and depth == _DEPTH else depth) // steps, 1)
-    blocks, leaf = stage.block(work.merge(groups.pop()), count, 1)
-    outer = [work.merge(group) for group in groups]
+    blocks, leaf = stage.block(loops.merge(groups.pop()), count, 1)
+    outer = [loops.merge(group) for group in groups]
     # The longest loop goes directly around the unrolled one, where a single register can index every row.
-    return work.fuse([*outer, blocks]), [*inside[:-1], leaf, *inside[-1:]], count * steps
+    return loops.fuse([*outer, blocks]), [*inside[:-1], leaf, *inside[-1:]], count * steps
 
 
-def _packs_rows(work: Work, found: Contraction) -> bool:
+def _packs_rows(loops: StageLoops, found: Contraction) -> bool:
     """The broadcast side is read in place, unless that takes arithmetic or crosses cache lines at every step."""
-    assert work.formula.reduction is not None
-    if work.formula.reduction.reducer.kind in ("min", "max"):  # a packed operand can be cleared of NaN in passing
+    assert loops.formula.reduction is not None
+    if loops.formula.reduction.reducer.kind in ("min", "max"):  # a packed operand can be cleared of NaN in passing
         return True
-    if not all(isinstance(operand, Read) for operand in work.formula.operands(found.columns)):
+    if not all(isinstance(operand, Read) for operand in loops.formula.operands(found.columns)):
         return True
     return not all(
-        read.is_window(found.rows, work.reducing) or any(read.is_contiguous(axis) for axis in work.reducing)
+        read.is_window(found.rows, loops.reducing) or any(read.is_contiguous(axis) for axis in loops.reducing)
         for read in found.row_reads
     )

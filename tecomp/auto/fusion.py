@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from tecomp.auto.contractions import find_contraction, is_tiled
-from tecomp.auto.inlining import Site
+from tecomp.auto.inlining import ReadSite
+from tecomp.auto.questions import constant_product
 from tecomp.auto.reductions import main_read
-from tecomp.auto.sizes import constant_product
-from tecomp.auto.work import Work
+from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir import make
 from tecomp.ir.expr import Call, Expr, Var
 from tecomp.ir.graph import Compute
@@ -30,7 +30,7 @@ _HALO_ROW = 1024  # elements; a block has too few longer rows to repeat any
 _HALO_VOLUME = 1 << 22  # elements; a smaller map is faster whole
 
 
-Sites = Mapping[Stage, Sequence[Site]]  # where each stage that is not inlined is read, consumers first
+ReadSites = Mapping[Stage, Sequence[ReadSite]]  # where each stage that is not inlined is read, consumers first
 
 
 class Traits(Protocol):
@@ -48,8 +48,8 @@ class Traits(Protocol):
 
 
 class _LoopTraits(Traits):
-    def __init__(self, works: Mapping[Stage, Work], frugal: bool) -> None:
-        self._works, self.frugal = works, frugal
+    def __init__(self, stage_loops: Mapping[Stage, StageLoops], frugal: bool) -> None:
+        self._works, self.frugal = stage_loops, frugal
 
     def axes(self, stage: Stage) -> Sequence[Var]:
         return self._works[stage].axes
@@ -61,15 +61,23 @@ class _LoopTraits(Traits):
         return self._works[stage].cost <= _PADDING_COST
 
 
-def fuse_rows(works: Mapping[Stage, Work], sites: Sites, stored: Collection[Stage], frugal: bool) -> None:
-    """`works` has consumers first. Each is left with the loops that lie inside the shared ones."""
-    traits = _LoopTraits(works, frugal)
-    for group in row_groups(list(works), sites, stored, traits, lambda group: frugal or _pays(group, works)):
-        _share_rows(group, works)
+def fuse_rows(
+    stage_loops: Mapping[Stage, StageLoops], sites: ReadSites, stored: Collection[Stage], frugal: bool
+) -> None:
+    """`stage_loops` has consumers first. Each is left with the loops that lie inside the shared ones."""
+    traits = _LoopTraits(stage_loops, frugal)
+    for group in row_groups(
+        list(stage_loops), sites, stored, traits, lambda group: frugal or _pays(group, stage_loops)
+    ):
+        _share_rows(group, stage_loops)
 
 
 def row_groups(
-    stages: Sequence[Stage], sites: Sites, stored: Collection[Stage], traits: Traits, pays: Callable[[RowGroup], bool]
+    stages: Sequence[Stage],
+    sites: ReadSites,
+    stored: Collection[Stage],
+    traits: Traits,
+    pays: Callable[[RowGroup], bool],
 ) -> Iterator[RowGroup]:
     """The groups that pay, each grown from its last stage. `stages` has consumers first."""
     sources: defaultdict[Stage, set[int]] = defaultdict(set)
@@ -92,22 +100,22 @@ def row_groups(
             yield group
 
 
-def fuse_halos(works: Mapping[Stage, Work], sites: Sites, stored: Collection[Stage]) -> None:
+def fuse_halos(stage_loops: Mapping[Stage, StageLoops], sites: ReadSites, stored: Collection[Stage]) -> None:
     """Bound the scratch of a large map that a contraction reads through windows, as a convolution reads its padding.
 
     Each block of the contraction then computes the rows that it needs, and neighbouring blocks repeat a few.
     """
-    for stage, work in works.items():
+    for stage, loops in stage_loops.items():
         reader = None if stage.scheduled else window_host(stage, sites, stored)
-        host = works.get(reader) if reader else None
-        if host and host.threads and work.axes and is_tiled(host):
-            row, whole = work.size[work.axes[-1]], work.volume(work.axes)
-            if work.sizes.few_and_long(row, _HALO_ROW, whole, _HALO_VOLUME):
+        host = stage_loops.get(reader) if reader else None
+        if host and host.threads and loops.axes and is_tiled(host):
+            row, whole = loops.size[loops.axes[-1]], loops.volume(loops.axes)
+            if loops.sizes.few_and_long(row, _HALO_ROW, whole, _HALO_VOLUME):
                 host.halos.append(stage)
-                work.threads = False
+                loops.threads = False
 
 
-def window_host(stage: Stage, sites: Sites, stored: Collection[Stage]) -> Stage | None:
+def window_host(stage: Stage, sites: ReadSites, stored: Collection[Stage]) -> Stage | None:
     """The one stage that reads this map, if it does so through windows alone."""
     if stage in stored or stage.stepped or stage.reduction or not isinstance(stage.op, Compute):
         return None
@@ -135,7 +143,7 @@ class RowGroup:
         # For each member, its axes that match the root's outer ones. A map keeps one axis for its vectors.
         self.shared = {root: axes if root.reduction and not self.contractions else axes[:-1]}
 
-    def admit(self, stage: Stage, sites: Sequence[Site]) -> bool:
+    def admit(self, stage: Stage, sites: Sequence[ReadSite]) -> bool:
         if stage.stepped or not isinstance(stage.op, Compute) or not all(site.host in self.shared for site in sites):
             return False
         if any(site.host in self.repeated for site in sites):
@@ -180,50 +188,50 @@ class RowGroup:
         return self.contractions != {self.root}
 
 
-def _row_length(group: RowGroup, works: Mapping[Stage, Work]) -> Expr:
+def _row_length(group: RowGroup, stage_loops: Mapping[Stage, StageLoops]) -> Expr:
     """The steps of the stages that are not contractions, for one row."""
     lengths = []
     for stage, shared in group.shared.items():
-        work = works[stage]
-        reducing = [] if stage in group.contractions else work.reducing
-        lengths.append(work.volume([*[axis for axis in work.axes if axis not in shared], *reducing]))
+        loops = stage_loops[stage]
+        reducing = [] if stage in group.contractions else loops.reducing
+        lengths.append(loops.volume([*[axis for axis in loops.axes if axis not in shared], *reducing]))
     return make.floordiv(make.total(lengths), len(lengths))
 
 
-def _pays(group: RowGroup, works: Mapping[Stage, Work]) -> bool:
-    root = works[group.root]
+def _pays(group: RowGroup, stage_loops: Mapping[Stage, StageLoops]) -> bool:
+    root = stage_loops[group.root]
     rows = root.volume(group.shared[group.root])
     if group.contractions:
         return group.may_pay() and not root.sizes.at_most(rows, 2 * _CONTRACTION_ROWS - 1)
     for stage, shared in group.shared.items():
-        read = main_read(works[stage])
-        inner = [axis for axis in works[stage].size if axis not in shared]
+        read = main_read(stage_loops[stage])
+        inner = [axis for axis in stage_loops[stage].size if axis not in shared]
         if any(map(read.is_contiguous, shared)) and read.uses(inner):
             return False  # rows would cut across its memory
-    return not root.sizes.few_and_long(rows, _FEW_ROWS, _row_length(group, works), _LONG_ROW)
+    return not root.sizes.few_and_long(rows, _FEW_ROWS, _row_length(group, stage_loops), _LONG_ROW)
 
 
-def _share_rows(group: RowGroup, works: Mapping[Stage, Work]) -> None:
-    root = works[group.root]
+def _share_rows(group: RowGroup, stage_loops: Mapping[Stage, StageLoops]) -> None:
+    root = stage_loops[group.root]
     *outer, last = root.leaves(group.shared[group.root])
     inner = [*[axis for axis in root.axes if axis not in group.shared[group.root]], *root.reducing]
     tile = 1
     if group.contractions:
         tile = _CONTRACTION_ROWS
         tiles, rows = group.root.spread(last, tile, 12, 24, outer)
-    elif root.sizes.at_most(_row_length(group, works), _SHORT_ROW):
+    elif root.sizes.at_most(_row_length(group, stage_loops), _SHORT_ROW):
         tile = _SHORT_ROWS
         tiles, rows = group.root.split(last, tile)
     if tile > 1:
         root.leaf[last], last, inner = rows, tiles, [rows, *inner]
     root.arrange([*outer, last, *inner])
     loop = root.fuse([*outer, last])
-    if root.is_threaded or any(works[stage].is_threaded for stage in group.shared):
+    if root.is_threaded or any(stage_loops[stage].is_threaded for stage in group.shared):
         group.root.parallel(loop)
     for stage, shared in group.shared.items():
-        work = works[stage]
+        loops = stage_loops[stage]
         if stage is not group.root:
             stage.compute_at(Place(group.root, loop))
-        work.threads = False
-        work.axes = [axis for axis in work.axes if axis not in shared or (tile > 1 and axis is shared[-1])]
-        work.size[shared[-1]] = make.minimum(work.size[shared[-1]], tile)
+        loops.threads = False
+        loops.axes = [axis for axis in loops.axes if axis not in shared or (tile > 1 and axis is shared[-1])]
+        loops.size[shared[-1]] = make.minimum(loops.size[shared[-1]], tile)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from tecomp.arith.conditions import DIVISIONS
-from tecomp.auto.work import node_cost
+from tecomp.auto.stage_loops import node_cost
 from tecomp.errors import ScheduleError
 from tecomp.ir.expr import ONE, ZERO, Call, Checked, Const, Expr, Read, Reduce, Select, Var
 from tecomp.ir.graph import Compute
@@ -26,7 +26,7 @@ _MOST_NODES = 600  # inlined into one stage; LLVM's time grows faster than the l
 _MOST_DIVISIONS = 8  # in the subscripts of one read; each reshape nests some, and proofs slow with their depth
 
 
-class Site(NamedTuple):
+class ReadSite(NamedTuple):
     """Where a stored stage, the host, reads an element: in its own axes, inside reductions over `reducing`."""
 
     host: Stage
@@ -58,7 +58,7 @@ def reads_in(roots: Sequence[Expr], reducing: frozenset[Var] = frozenset()) -> I
             yield from reads_in(substitute_all(node.args, single) if single else node.args, inner)
 
 
-def inline(schedule: Schedule, order: Sequence[Stage], stored: Collection[Stage]) -> dict[Stage, list[Site]]:
+def inline(schedule: Schedule, order: Sequence[Stage], stored: Collection[Stage]) -> dict[Stage, list[ReadSite]]:
     """Gives the sites of every stage that is left."""
     return _Inliner(schedule, order, stored).run()
 
@@ -66,7 +66,7 @@ def inline(schedule: Schedule, order: Sequence[Stage], stored: Collection[Stage]
 class _Inliner:
     def __init__(self, schedule: Schedule, order: Sequence[Stage], stored: Collection[Stage]) -> None:
         self.schedule, self.order, self.stored = schedule, order, stored
-        self.sites: defaultdict[Stage, dict[Site, None]] = defaultdict(dict)
+        self.sites: defaultdict[Stage, dict[ReadSite, None]] = defaultdict(dict)
         self.grown: Counter[Stage] = Counter()
         self.profiles: dict[Stage, _Profile] = {}
         self.length: dict[Stage, int] = {}
@@ -103,7 +103,7 @@ class _Inliner:
             if stage not in self.stored:
                 self.profiles[stage] = _Profile(min(cost, 1000), guarded, finishes, spreads)
 
-    def run(self) -> dict[Stage, list[Site]]:
+    def run(self) -> dict[Stage, list[ReadSite]]:
         left = {}
         for stage in reversed(self.order):
             sites, bodies = list(self.sites[stage]), stage.bodies
@@ -111,16 +111,16 @@ class _Inliner:
                 stage.compute_inline()
                 self.grown.update(dict.fromkeys([site.host for site in sites], self.length[stage] * len(sites)))
             elif not self._is_absorbed(stage, sites):
-                left[stage], sites = sites, [Site(stage, stage.axes, frozenset())]
+                left[stage], sites = sites, [ReadSite(stage, stage.axes, frozenset())]
             for read, reducing in reads_in(bodies):
                 if source := self.schedule.producers.get(read.tensor):
                     for host, at, outer in sites:
                         indices = substitute_all(read.args, dict(zip(stage.axes, at, strict=True)))
                         indices = tuple(map(self.schedule.facts.simplify, indices))
-                        self.sites[source][Site(host, indices, outer | reducing)] = None
+                        self.sites[source][ReadSite(host, indices, outer | reducing)] = None
         return left
 
-    def _is_worth_inlining(self, stage: Stage, sites: Sequence[Site]) -> bool:
+    def _is_worth_inlining(self, stage: Stage, sites: Sequence[ReadSite]) -> bool:
         extra, guarded = self.profiles[stage].cost - 1, self.profiles[stage].guarded
         if len(sites) > _MOST_SITES or any(self.grown[site.host] + self.length[stage] > _MOST_NODES for site in sites):
             return False
@@ -150,7 +150,7 @@ class _Inliner:
             if view in self.lazily_used:
                 self.lazily_used.add(source)
 
-    def _is_absorbed(self, stage: Stage, sites: Sequence[Site]) -> bool:
+    def _is_absorbed(self, stage: Stage, sites: Sequence[ReadSite]) -> bool:
         if stage.reduction is None or stage in self.stored or len(sites) != 1:
             return False
         host, indices, reducing = sites[0]
@@ -172,7 +172,7 @@ def _is_guard(node: Expr) -> bool:
     return isinstance(node, Select) and node.args[0].pure and not node.pure
 
 
-def _repeats(site: Site) -> bool:
+def _repeats(site: ReadSite) -> bool:
     """Whether some loop around the read leaves its element the same."""
     loops = {axis for axis, size in zip(site.host.axes, site.host.shape, strict=True) if size is not ONE}
     return bool((loops | site.reducing).difference(*[index.free for index in site.indices]))

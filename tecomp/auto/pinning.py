@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tecomp.auto.maps import MANY_ROWS, SHORT_ROW
-from tecomp.auto.sizes import Decide, Sizes
+from tecomp.auto.questions import Decide, SizeQuestions
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import Const, Expr, Var
 from tecomp.ir.graph import Compute, Tensor
@@ -18,7 +18,7 @@ _USUAL_ROWS = (3, 2, 4, 1)
 
 
 def pin_sizes(schedule: Schedule, stages: Sequence[Stage], decide: Decide) -> None:
-    sizes, stages = Sizes(schedule.facts, decide), [stage for stage in stages if not stage.scheduled]
+    sizes, stages = SizeQuestions(schedule.facts, decide), [stage for stage in stages if not stage.scheduled]
     for find, values in ((_windows, _USUAL_WINDOWS), (_rows, _USUAL_ROWS), (_matrices, _USUAL_ROWS)):
         for stage in stages:
             for size in map(schedule.facts.simplify, find(stage, sizes)):
@@ -28,7 +28,7 @@ def pin_sizes(schedule: Schedule, stages: Sequence[Stage], decide: Decide) -> No
 
 def bound_rows(schedule: Schedule, stages: Sequence[Stage], decide: Decide, vector_bytes: int) -> None:
     """Many rows that each fit one vector get a variant that knows it, and so has no loops along them."""
-    sizes, tensors = Sizes(schedule.facts, decide), list[Tensor]()
+    sizes, tensors = SizeQuestions(schedule.facts, decide), list[Tensor]()
     for stage in [stage for stage in stages if not stage.scheduled and isinstance(stage.op, Compute)]:
         tensors += stage.outputs if not stage.spans else stage.inputs if len(stage.inputs) == 1 else ()
     for shape, dtype in dict.fromkeys([(tensor.shape, tensor.dtype) for tensor in tensors if len(tensor.shape) > 1]):
@@ -37,7 +37,7 @@ def bound_rows(schedule: Schedule, stages: Sequence[Stage], decide: Decide, vect
             schedule.facts = schedule.facts.assuming(make.le(row, lanes))
 
 
-def _windows(stage: Stage, sizes: Sizes) -> Iterator[Expr]:
+def _windows(stage: Stage, sizes: SizeQuestions) -> Iterator[Expr]:
     """The lengths of the reduce axes that slide with a data axis."""
     for var, start, stop in stage.spans:
         indices = [index for read in reads(*stage.bodies) for index in read.args if var in index.free]
@@ -45,7 +45,7 @@ def _windows(stage: Stage, sizes: Sizes) -> Iterator[Expr]:
             yield make.sub(stop, start)
 
 
-def _rows(stage: Stage, sizes: Sizes) -> Iterator[Expr]:
+def _rows(stage: Stage, sizes: SizeQuestions) -> Iterator[Expr]:
     """The lengths of the many short rows that a map reads or writes."""
     tensors = (*stage.outputs, *stage.inputs) if isinstance(stage.op, Compute) and not stage.spans else ()
     for *outer, row in [tensor.shape for tensor in tensors if len(tensor.shape) > 1]:
@@ -53,7 +53,7 @@ def _rows(stage: Stage, sizes: Sizes) -> Iterator[Expr]:
             yield row
 
 
-def _matrices(stage: Stage, sizes: Sizes) -> Iterator[Expr]:
+def _matrices(stage: Stage, sizes: SizeQuestions) -> Iterator[Expr]:
     """The sides of the many tiny matrices that a contraction multiplies."""
     if len(stage.spans) != 1 or len(stage.shape) < 2:
         return

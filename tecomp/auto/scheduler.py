@@ -5,15 +5,15 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from tecomp.auto import contractions, reductions, turning
-from tecomp.auto.fusion import Sites, fuse_halos, fuse_rows
+from tecomp.auto import contractions, reductions, transposed_output
+from tecomp.auto.fusion import ReadSites, fuse_halos, fuse_rows
 from tecomp.auto.inlining import inline
 from tecomp.auto.maps import schedule_map, schedule_scatter
 from tecomp.auto.pinning import bound_rows, pin_sizes
-from tecomp.auto.sizes import Decide, Sizes
+from tecomp.auto.questions import Decide, SizeQuestions
+from tecomp.auto.stage_loops import Context, StageLoops
 from tecomp.auto.thin import schedule_thin
 from tecomp.auto.tiny import schedule_tiny, tiny_axes
-from tecomp.auto.work import Context, Work
 from tecomp.errors import ScheduleError
 from tecomp.ir.expr import ONE, Reduce
 from tecomp.ir.graph import Compute, Scatter, Tensor
@@ -29,7 +29,7 @@ def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, deci
     """Beside stages with directives, the others are stored whole. If `frugal`, rows are fused wherever they can be."""
     pin_sizes(schedule, schedule.order(outputs), decide)
     bound_rows(schedule, schedule.order(outputs), decide, target.vector_bytes)
-    context = Context(schedule, target, Sizes(schedule.facts, decide))
+    context = Context(schedule, target, SizeQuestions(schedule.facts, decide))
     by_hand = bool(schedule.steps)
     if by_hand:
         _lift(schedule, outputs)
@@ -40,19 +40,19 @@ def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, deci
         sites, stored = choose_stored(schedule, outputs)
         stages = list(sites)
     inliner = Inliner(schedule)
-    works = {
-        stage: Work(context, stage, inliner.formula(stage))
+    stage_loops = {
+        stage: StageLoops(context, stage, inliner.formula(stage))
         for stage in stages
         if isinstance(stage.op, Compute | Scatter)
     }
     if not by_hand:
-        fuse_rows(works, sites, stored, frugal)
-        fuse_halos(works, sites, stored)
-    for work in reversed(works.values()):
-        _schedule(work, inliner, may_factor=work.threads)
+        fuse_rows(stage_loops, sites, stored, frugal)
+        fuse_halos(stage_loops, sites, stored)
+    for loops in reversed(stage_loops.values()):
+        _schedule(loops, inliner, may_factor=loops.threads)
 
 
-def choose_stored(schedule: Schedule, outputs: Sequence[Tensor]) -> tuple[Sites, set[Stage]]:
+def choose_stored(schedule: Schedule, outputs: Sequence[Tensor]) -> tuple[ReadSites, set[Stage]]:
     """Inline what is worth it. Gives where each stage that is left is read, and the stages that must exist whole."""
     _lift(schedule, outputs)
     order = schedule.order(outputs)
@@ -77,26 +77,26 @@ def _lift(schedule: Schedule, outputs: Sequence[Tensor]) -> None:
             stages += lift_reductions(schedule, stage)
 
 
-def _schedule(work: Work, inliner: Inliner, may_factor: bool) -> None:
-    if isinstance(work.stage.op, Scatter):
-        return schedule_scatter(work)
-    if not work.reducing:
-        return schedule_map(work)
-    if inner := tiny_axes(work):
-        return schedule_tiny(work, inner)
-    found = contractions.find_contraction(work)
-    read = contractions.streamed_read(work, found) if found else reductions.main_read(work)
+def _schedule(loops: StageLoops, inliner: Inliner, may_factor: bool) -> None:
+    if isinstance(loops.stage.op, Scatter):
+        return schedule_scatter(loops)
+    if not loops.reducing:
+        return schedule_map(loops)
+    if inner := tiny_axes(loops):
+        return schedule_tiny(loops, inner)
+    found = contractions.find_contraction(loops)
+    read = contractions.streamed_read(loops, found) if found else reductions.main_read(loops)
     if may_factor and (
-        steps := reductions.chunk_for_threads(work, read) if read else contractions.chunk_for_threads(work)
+        steps := reductions.chunk_for_threads(loops, read) if read else contractions.chunk_for_threads(loops)
     ):
-        for stage in (reductions.factor_out(work, steps), work.stage):
-            _schedule(Work(work.context, stage, inliner.formula(stage)), inliner, may_factor=False)
+        for stage in (reductions.factor_out(loops, steps), loops.stage):
+            _schedule(StageLoops(loops.context, stage, inliner.formula(stage)), inliner, may_factor=False)
     elif read and found:
-        schedule_thin(work, found, read)
+        schedule_thin(loops, found, read)
     elif read:
-        reductions.schedule_reduction(work, read)
-    elif found and (plane := turning.plane_of(work, found)):
-        turning.schedule_turned(work, found, plane, inliner)
+        reductions.schedule_reduction(loops, read)
+    elif found and (plane := transposed_output.plane_of(loops, found)):
+        transposed_output.schedule_transposed(loops, found, plane, inliner)
     elif found:
-        contractions.schedule_contraction(work, found)
+        contractions.schedule_contraction(loops, found)
     return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 
 from tecomp.auto.maps import SHORT_ROW, is_short
-from tecomp.auto.work import Work
+from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir import make
 from tecomp.ir.expr import Var
 
@@ -13,22 +13,27 @@ _CHUNK = 256  # contractions in a task
 _MOST_COST = 24  # instructions for one term; a dearer one needs vectors more than it needs unrolling
 
 
-def tiny_axes(work: Work) -> list[Var]:
+def tiny_axes(loops: StageLoops) -> list[Var]:
     """The last one or two data axes, if they and the reduction are short, and merge with no longer axis."""
-    if not is_short(work, work.reducing) or work.cost > _MOST_COST or work.range_variables or work.ranges_from_data:
+    if (
+        not is_short(loops, loops.reducing)
+        or loops.cost > _MOST_COST
+        or loops.range_variables
+        or loops.ranges_from_data
+    ):
         return []
-    order = work.output_order()
-    inner = list(itertools.takewhile(lambda axis: is_short(work, [axis]), order[:0:-1]))[1::-1]
-    return inner if inner and set(work.run_ending(order, order[-1])) <= set(inner) else []
+    order = loops.output_order()
+    inner = list(itertools.takewhile(lambda axis: is_short(loops, [axis]), order[:0:-1]))[1::-1]
+    return inner if inner and set(loops.run_ending(order, order[-1])) <= set(inner) else []
 
 
-def schedule_tiny(work: Work, inner: list[Var]) -> None:
-    stage, unrolled = work.stage, work.leaves(inner)
-    tasks, steps = work.chunks([axis for axis in work.output_order() if axis not in inner], _CHUNK)
-    vector = [unrolled.pop()] if make.constant(work.size[inner[-1]]) == SHORT_ROW else []
-    work.arrange([*tasks, steps, *unrolled, *work.reducing, *vector])
-    for leaf in (*unrolled, *work.reducing):
+def schedule_tiny(loops: StageLoops, inner: list[Var]) -> None:
+    stage, unrolled = loops.stage, loops.leaves(inner)
+    tasks, steps = loops.chunks([axis for axis in loops.output_order() if axis not in inner], _CHUNK)
+    vector = [unrolled.pop()] if make.constant(loops.size[inner[-1]]) == SHORT_ROW else []
+    loops.arrange([*tasks, steps, *unrolled, *loops.reducing, *vector])
+    for leaf in (*unrolled, *loops.reducing):
         stage.unroll(leaf)
     for leaf in vector:
         stage.vectorize(leaf)
-    work.share(tasks)
+    loops.share(tasks)

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from tecomp.autodiff.cotangents import Cotangents
 from tecomp.autodiff.reversal import Trip, run_backwards
-from tecomp.autodiff.sizes import requirements
+from tecomp.autodiff.size_facts import requirements
 from tecomp.errors import GradientError
 from tecomp.ir import dtypes
 from tecomp.ir.control import Bind, Branch, Control, Loop, Region

@@ -11,7 +11,7 @@ from tecomp.autodiff.domains import Domain, box
 from tecomp.autodiff.gradient import differentiated_inputs, like, pull_back, refuse_hidden_inputs, rule_of
 from tecomp.autodiff.rebuild import own_results, with_regions
 from tecomp.autodiff.scatters import alike, is_chosen, start_of, tie_counts
-from tecomp.autodiff.sizes import requirements, size_facts
+from tecomp.autodiff.size_facts import requirements, size_facts
 from tecomp.autodiff.stages import Maker, when
 from tecomp.autodiff.tangents import Tangents, or_zero
 from tecomp.errors import GradientError

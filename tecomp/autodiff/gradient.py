@@ -10,7 +10,7 @@ from tecomp.autodiff.control import differentiate_control
 from tecomp.autodiff.cotangents import CarriedCotangents, Cotangents
 from tecomp.autodiff.formulas import active_nodes, differentiate_stage
 from tecomp.autodiff.scans import differentiate_scan
-from tecomp.autodiff.sizes import requirements, size_facts
+from tecomp.autodiff.size_facts import requirements, size_facts
 from tecomp.autodiff.stages import Maker
 from tecomp.errors import DefinitionError, GradientError, public
 from tecomp.ir import dtypes, graph, make

@@ -101,7 +101,7 @@ class Module:
         return "\n".join([*variables, *self.declarations.values(), *self.functions, attributes, ""])
 
 
-class Scope:
+class CodeScope:
     """A function's body, a loop's, or a branch."""
 
     def __init__(self, label: str, depth: int, repeats: bool) -> None:
@@ -118,10 +118,10 @@ class Builder:
     def __init__(self, module: Module) -> None:
         self.module, self.target = module, module.target
         self.prologue: list[str] = []
-        self.scopes = [Scope("entry", 0, repeats=False)]
+        self.scopes = [CodeScope("entry", 0, repeats=False)]
         self.is_busy = False  # whether it has a loop or a vector
         self._count = 0
-        self._known: dict[Hashable, list[tuple[Scope, Any]]] = {}  # each value with the scope that computed it
+        self._known: dict[Hashable, list[tuple[CodeScope, Any]]] = {}  # each value with the scope that computed it
 
     def fresh(self, prefix: str = "%v") -> str:
         self._count += 1
@@ -241,9 +241,9 @@ class Builder:
         return value
 
     @contextmanager
-    def _scope(self, repeats: bool) -> Iterator[Scope]:
+    def _scope(self, repeats: bool) -> Iterator[CodeScope]:
         outer = self.scopes
-        scope = Scope(self.fresh("b"), len(outer), repeats)
+        scope = CodeScope(self.fresh("b"), len(outer), repeats)
         self.scopes = [*outer, scope]
         yield scope
         self.scopes, scope.ended = outer, True

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tecomp.codegen.builder import POINTER, Value, constant
-from tecomp.codegen.function import FRAME, Function
+from tecomp.codegen.function import FRAME, FunctionWriter
 from tecomp.ir import dtypes, frame
 from tecomp.ir.expr import Expr
 from tecomp.ir.loops import Buffer, Dispatch
@@ -65,7 +65,7 @@ give.up:
 }}"""
 
 
-def write_dispatch(f: Function, stmt: Dispatch, value: Callable[[Expr], Value]) -> None:
+def write_dispatch(f: FunctionWriter, stmt: Dispatch, value: Callable[[Expr], Value]) -> None:
     callee = f.lookup(stmt.frame)[0]
     for slot, argument in enumerate(stmt.arguments, frame.HEADER):
         if argument is not None:

@@ -9,8 +9,8 @@ from tecomp.arith.conditions import index_divisors
 from tecomp.arith.polynomial import Poly
 from tecomp.codegen import operations
 from tecomp.codegen.builder import POINTER, Value, constant, lane_numbers
-from tecomp.codegen.function import Function, Vector
-from tecomp.codegen.memory import Memory
+from tecomp.codegen.function import FunctionWriter, Vector
+from tecomp.codegen.memory import MemoryWriter
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import TRUE, ZERO, Call, Cast, Checked, Const, Expr, Load, Range, Reduce, Select, Var
 from tecomp.ir.loops import Buffer
@@ -21,10 +21,10 @@ _NARROW = 2**30  # a lane's own term is far smaller, so the rest of a comparison
 _WIDEST = 64  # lanes
 
 
-class Evaluator:
-    def __init__(self, function: Function) -> None:
+class ExpressionWriter:
+    def __init__(self, function: FunctionWriter) -> None:
         self.f = function
-        self.memory = Memory(function, self.value, self.vector)
+        self.memory = MemoryWriter(function, self.value, self.vector)
         self._sources: dict[Expr, frozenset[Buffer]] = {}
 
     def value(self, node: Expr) -> Value:

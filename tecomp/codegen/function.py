@@ -30,11 +30,11 @@ class Vector(NamedTuple):
         return len(self.masks) > (self.extent is not None)
 
 
-class Function(Builder):
+class FunctionWriter(Builder):
     """`external` writes into the prologue whatever fetches a variable or a buffer that the function does not define."""
 
     def __init__(
-        self, module: Module, external: Callable[[Function, Var | Buffer], Value], is_task: bool = False
+        self, module: Module, external: Callable[[FunctionWriter, Var | Buffer], Value], is_task: bool = False
     ) -> None:
         super().__init__(module)
         self.is_task = is_task  # whether other threads may run it, and fail, at the same time

@@ -7,7 +7,7 @@ from functools import partial
 
 from tecomp.arith.polynomial import Monomial, Poly
 from tecomp.codegen.builder import POINTER, Value, constant, llvm_type
-from tecomp.codegen.function import Function
+from tecomp.codegen.function import FunctionWriter
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import ONE, Call, Const, Expr, Var
 from tecomp.ir.loops import Block, Buffer, Store, Transpose
@@ -17,10 +17,12 @@ from tecomp.schedule.formula import NEARBY
 _SEGMENT_BYTES = 16  # shuffles within so many bytes are the cheap ones
 
 
-class Memory:
+class MemoryWriter:
     """`value` evaluates an expression, and `vector` does so for all lanes."""
 
-    def __init__(self, function: Function, value: Callable[[Expr], Value], vector: Callable[[Expr], Value]) -> None:
+    def __init__(
+        self, function: FunctionWriter, value: Callable[[Expr], Value], vector: Callable[[Expr], Value]
+    ) -> None:
         self.f, self.value, self.vector = function, value, vector
         self._split: dict[tuple[Expr, Var], tuple[Poly, Poly] | None] = {}  # subscripts, by their lane
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tecomp.codegen.builder import POINTER, Module, Value, llvm_type
-from tecomp.codegen.function import FRAME, Function
-from tecomp.codegen.statements import Writer
+from tecomp.codegen.function import FRAME, FunctionWriter
+from tecomp.codegen.statements import StatementWriter
 from tecomp.errors import deep_stack
 from tecomp.ir import dtypes, frame
 from tecomp.ir.expr import Cast, Var
@@ -29,7 +29,7 @@ def _function(module: Module, program: Procedure) -> str:
     doubles: dict[Var | Buffer, Var] = {half: Var(half.name, "float64") for half in halves}
     slots = {doubles.get(param, param): frame.HEADER + number for number, param in enumerate(program.params)}
 
-    def parameter(function: Function, thing: Var | Buffer) -> Value:
+    def parameter(function: FunctionWriter, thing: Var | Buffer) -> Value:
         if thing is FRAME:
             return Value("%frame", POINTER)
         slot = function.at_entry(f"getelementptr i64, ptr %frame, i64 {slots[thing]}", POINTER)
@@ -41,6 +41,6 @@ def _function(module: Module, program: Procedure) -> str:
             return value._replace(dtype=dtype)
         return function.at_entry(f"{'fptrunc' if floats else 'trunc'} {value} to {llvm_type(dtype)}", dtype)
 
-    function = Function(module, parameter)
-    Writer(function).block((*[Let(half, Cast(doubles[half], half.dtype)) for half in halves], *program.body))
+    function = FunctionWriter(module, parameter)
+    StatementWriter(function).block((*[Let(half, Cast(doubles[half], half.dtype)) for half in halves], *program.body))
     return function.text("ptr %frame")

@@ -7,8 +7,8 @@ import math
 from tecomp.codegen import operations
 from tecomp.codegen.builder import POINTER, Value, constant
 from tecomp.codegen.dispatch import write_dispatch
-from tecomp.codegen.expressions import Evaluator
-from tecomp.codegen.function import FRAME, Function
+from tecomp.codegen.expressions import ExpressionWriter
+from tecomp.codegen.function import FRAME, FunctionWriter
 from tecomp.codegen.polling import Polling
 from tecomp.ir import dtypes, frame, make
 from tecomp.ir.expr import ZERO, Call, Var
@@ -45,9 +45,9 @@ def _likely_steps(loop: For, innermost: bool) -> int:
     return max(min([guess, *filter(None, map(make.constant, limits))]), 2)
 
 
-class Writer:
-    def __init__(self, function: Function) -> None:
-        self.f, self.evaluator = function, Evaluator(function)
+class StatementWriter:
+    def __init__(self, function: FunctionWriter) -> None:
+        self.f, self.evaluator = function, ExpressionWriter(function)
         self._heap: dict[Buffer, int] = {}  # the slot of each buffer that is not freed yet
         self._polling = Polling()
 
@@ -120,12 +120,12 @@ class Writer:
         f, value = self.f, self.evaluator.value
         captured: list[Value] = []
 
-        def capture(task: Function, thing: Var | Buffer) -> Value:
+        def capture(task: FunctionWriter, thing: Var | Buffer) -> Value:
             captured.append(outer := f.lookup(thing)[0])
             slot = task.at_entry(f"getelementptr i64, ptr %closure, i64 {len(captured) - 1}", POINTER)
             return task.at_entry(f"load {outer.type}, {slot}", outer.dtype)
 
-        task = Writer(Function(f.module, capture, is_task=True))
+        task = StatementWriter(FunctionWriter(f.module, capture, is_task=True))
         private = [stmt.buffer for stmt in loop.body if isinstance(stmt, Allocate)]
         for buffer in private:
             task._allocate(buffer)

@@ -24,7 +24,7 @@ _FEW = 4  # steps, for which strides that only the call knows cost nothing
 _MOST_STEPS = 2048  # beside more work, a call is cheap, and may bring threads or a better schedule
 
 
-class Argument(NamedTuple):
+class HeldArray(NamedTuple):
     """An array as the program holds it. Scratch is dense, and has no `strides`."""
 
     memory: Buffer
@@ -33,7 +33,7 @@ class Argument(NamedTuple):
 
 
 def inlined(
-    step: FunctionCall, arrays: Sequence[Argument], first_site: int, target: Target
+    step: FunctionCall, arrays: Sequence[HeldArray], first_site: int, target: Target
 ) -> tuple[Expr, Block] | None:
     """A condition, and statements that do the work of the call wherever it holds. None if the function is not small."""
     nests = _nests(step.function)

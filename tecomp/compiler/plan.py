@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tecomp.auto.questions import Decide
 from tecomp.auto.scheduler import complete
-from tecomp.auto.sizes import Decide
-from tecomp.contract.sizes import facts_of
+from tecomp.contract.size_checks import facts_of
 from tecomp.errors import deep_stack
 from tecomp.ir import frame, make
 from tecomp.ir.expr import Expr, Var
@@ -19,7 +19,7 @@ from tecomp.lazy import lazy
 from tecomp.lowering.arguments import Layout, argument_buffers
 from tecomp.lowering.assumptions import Assume, assume_nothing
 from tecomp.lowering.pipeline import readable, run_passes
-from tecomp.lowering.program import lower_stages
+from tecomp.lowering.stages import lower_stages
 from tecomp.runtime.frames import FunctionFrame
 from tecomp.schedule.replay import replay
 from tecomp.schedule.schedule import Schedule

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tecomp.compiler.inlining import Argument, inlined
-from tecomp.contract.sizes import facts_of
+from tecomp.compiler.inlining import HeldArray, inlined
+from tecomp.contract.size_checks import facts_of
 from tecomp.errors import deep_stack
 from tecomp.ir import dtypes, frame, make
 from tecomp.ir.control import Branch, Control, Loop
@@ -130,17 +130,17 @@ class _Lowering:
     def _noted(self, op: Control, region: Program) -> Block:
         return (self._slots.store(self._slots.inner[op.defines], op.defines),) if op.defines and region.sites else ()
 
-    def _argument(self, home: Tensor) -> Argument:
+    def _argument(self, home: Tensor) -> HeldArray:
         buffer, slots = self._buffers[home], self._slots
         if home not in self._given:
-            return Argument(buffer, Const(DENSE), None)
+            return HeldArray(buffer, Const(DENSE), None)
         layout, strides = slots.load(slots.layout[home]), list(map(slots.load, slots.strides[home]))
         if not self._depth:
-            return Argument(buffer, layout, strides)
+            return HeldArray(buffer, layout, strides)
         # The frame need not hold the strides of a dense array.
         strides = [make.select(make.eq(layout, DENSE), *pair) for pair in zip(buffer.strides, strides, strict=True)]
         words = [self._fetched.setdefault(word, Var("word")) for word in (layout, *strides)]
-        return Argument(buffer, words[0], words[1:])
+        return HeldArray(buffer, words[0], words[1:])
 
     def _call(self, step: FunctionCall) -> Block:
         homes, key = self._program.calls[step], step.function.key

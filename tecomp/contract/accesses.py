@@ -11,7 +11,7 @@ from tecomp.contract.in_kernel import KernelCheck, with_checks
 from tecomp.contract.messages import Fault, Site, Subject
 from tecomp.contract.scopes import Scope
 from tecomp.contract.search import Search
-from tecomp.contract.sizes import Check
+from tecomp.contract.size_checks import SizeCheck
 from tecomp.contract.sufficient import Safety, Sufficiency
 from tecomp.contract.uses import Place, Use, uses
 from tecomp.ir import make
@@ -22,10 +22,10 @@ from tecomp.ir.traverse import replace
 
 _FAULTS: tuple[Fault, ...] = ("outside", "zero divisor", "overflow")
 
-Sites = dict[int, Site | Check]  # by the numbers that compiled code reports, from 1
+Sites = dict[int, Site | SizeCheck]  # by the numbers that compiled code reports, from 1
 
 
-def add_site(sites: Sites, site: Site | Check) -> int:
+def add_site(sites: Sites, site: Site | SizeCheck) -> int:
     sites[len(sites) + 1] = site
     return len(sites)
 

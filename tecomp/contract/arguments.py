@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tecomp.contract.sizes import sizes_of
+from tecomp.contract.size_checks import sizes_of
 from tecomp.errors import DefinitionError
 from tecomp.ir import dtypes, limits
 from tecomp.ir.control import Control

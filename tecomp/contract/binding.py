@@ -10,8 +10,8 @@ from tecomp.arith.evaluate import evaluate, evaluator
 from tecomp.contract.faults import either
 from tecomp.contract.messages import Refusal, Values
 from tecomp.contract.search import Search
-from tecomp.contract.sizes import Check, check
-from tecomp.contract.solving import Equation, solve
+from tecomp.contract.size_checks import SizeCheck, check
+from tecomp.contract.solving import SizeEquation, solve
 from tecomp.errors import ShapeError, deep_stack
 from tecomp.ir import make
 from tecomp.ir.expr import TRUE, Expr, Var
@@ -25,10 +25,10 @@ _AT_ONCE = 16  # checks before one branch; LLVM's time grows with the square of 
 class Checks(NamedTuple):
     """The checks that every form of call has, in order. Each may take it that those before it have passed."""
 
-    inputs: list[Check]
-    stages: list[Check]
+    inputs: list[SizeCheck]
+    stages: list[SizeCheck]
     searches: list[tuple[Expr, Search]]  # each is needed only if its condition fails
-    byte_counts: list[Check]
+    byte_counts: list[SizeCheck]
 
 
 class Binding:
@@ -46,7 +46,7 @@ class Binding:
         self._name, self._variables, self._keywords, self._shared = name, variables, keywords, checks
         self.given = tuple(given)
         self.sizes = {t: tuple([Var(f"{t.name}.shape{axis}") for axis in range(len(t.shape))]) for t in tensors}
-        equations = [Equation(t, axis, size) for t, sizes in self.sizes.items() for axis, size in enumerate(sizes)]
+        equations = [SizeEquation(t, axis, size) for t, sizes in self.sizes.items() for axis, size in enumerate(sizes)]
         inputs = [equation for equation in equations if isinstance(equation.tensor.op, Placeholder)]
         outputs = [equation for equation in equations if not isinstance(equation.tensor.op, Placeholder)]
         # Inputs have the first word, so that a mismatch is blamed on the output.
@@ -56,7 +56,7 @@ class Binding:
             *self._found(), *checks.inputs, *self._equalities(inputs), *checks.stages, *self._equalities(outputs),
         ]  # fmt: skip
 
-    def _found(self) -> Iterator[Check]:
+    def _found(self) -> Iterator[SizeCheck]:
         for var, (_, found, source) in self._solutions.items():
             if found is not TRUE:
                 where = f"{format_expr(source.size)}, the size of {source.tensor.op.label} on axis {source.axis}"
@@ -69,13 +69,13 @@ class Binding:
                 return f"; several variables are called {var.name}, so rename it or put it in the argument list"
         return f"; pass {', '.join([f'{var.name}=…' for var in variables])} by name"
 
-    def _equalities(self, equations: Sequence[Equation]) -> Iterator[Check]:
+    def _equalities(self, equations: Sequence[SizeEquation]) -> Iterator[SizeCheck]:
         for equation in equations:
             solution = self._solutions.get(equation.size) if isinstance(equation.size, Var) else None
             if solution is None or solution.value is not equation.actual:
                 yield from self._equality(equation)
 
-    def _equality(self, equation: Equation) -> Iterator[Check]:
+    def _equality(self, equation: SizeEquation) -> Iterator[SizeCheck]:
         (tensor, axis, actual), size = equation, equation.size
 
         def explain(values: Values) -> str:
@@ -105,7 +105,7 @@ class Binding:
             raise ShapeError(f"{self._name}: the arrays do not determine {names}{self._advice(self.missing)}")
         value = evaluator(values)
 
-        def run(checks: list[Check]) -> None:
+        def run(checks: list[SizeCheck]) -> None:
             for failure, refusal, explain in checks:
                 if value(failure):
                     raise refusal.error(explain(values))
@@ -132,11 +132,11 @@ class Binding:
         return (*lets, *_failing(self._checks), *accesses, *_failing(self._shared.byte_counts))
 
 
-def _unless(condition: Expr, message: str) -> Iterator[Check]:
+def _unless(condition: Expr, message: str) -> Iterator[SizeCheck]:
     return check(make.negate(condition), Refusal.SHAPE, lambda values: message)
 
 
-def _failing(checks: Sequence[Check]) -> Iterator[If]:
+def _failing(checks: Sequence[SizeCheck]) -> Iterator[If]:
     for refusal, group in itertools.groupby(checks, key=lambda check: check.refusal):
         yield from _refusing([check.failure for check in group], refusal)
 

@@ -13,8 +13,8 @@ from tecomp.contract.arguments import check_list, hidden_inputs, updated_arrays,
 from tecomp.contract.binding import Binding, Checks
 from tecomp.contract.messages import Values
 from tecomp.contract.regions import Body, Regions
-from tecomp.contract.sizes import Sizes, byte_counts, facts_of
-from tecomp.contract.solving import Equation, solve
+from tecomp.contract.size_checks import SizeChecks, byte_counts, facts_of
+from tecomp.contract.solving import SizeEquation, solve
 from tecomp.errors import deep_stack
 from tecomp.ir import graph
 from tecomp.ir.expr import TRUE, Var
@@ -43,7 +43,7 @@ class Contract:
         self.variables = variables_of(args, [*[tensor.op for tensor in given], *stages], name)
         self.keywords = self._keywords()
 
-        self._sizes = sizes = Sizes()
+        self._sizes = sizes = SizeChecks()
         input_checks = [check for var in self.variables for check in sizes.of_variable(var)]
         input_checks += [check for tensor in given for check in sizes.of_operation(tensor.op)]
         stage_checks = [check for op in stages for check in sizes.of_operation(op)]
@@ -62,7 +62,7 @@ class Contract:
 
     def _keywords(self) -> Mapping[str, Var]:
         """The variables that a call may name. A shared name goes to the one variable that needs it, if any."""
-        equations = [Equation(t, axis, Var("size")) for t in self._given for axis in range(len(t.shape))]
+        equations = [SizeEquation(t, axis, Var("size")) for t in self._given for axis in range(len(t.shape))]
         solved = {var for var, solution in solve(equations, self.scalars).items() if solution.found is TRUE}
         needy = [var for var in self.variables if var not in solved and var not in self.scalars]
         return {**_uniquely_named(needy), **_uniquely_named(self.variables)}

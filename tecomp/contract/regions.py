@@ -17,7 +17,7 @@ from tecomp.arith.sealing import may_be_huge
 from tecomp.contract.accesses import RegionAccesses, Sites, add_site
 from tecomp.contract.arguments import with_cells
 from tecomp.contract.messages import Refusal
-from tecomp.contract.sizes import Check, Sizes, byte_counts, check, facts_of, saying
+from tecomp.contract.size_checks import SizeCheck, SizeChecks, byte_counts, check, facts_of, saying
 from tecomp.errors import DefinitionError
 from tecomp.ir import dtypes, make
 from tecomp.ir.control import MOST_TRIPS, Branch, Control, Loop, Region
@@ -80,7 +80,7 @@ class Regions:
             self._magnitudes[var] = _Magnitude((0 if var.nonnegative else -_LARGEST, _LARGEST), var.free)
         self._enter(kernel, ops)
 
-    def checks(self) -> Iterator[Check]:
+    def checks(self) -> Iterator[SizeCheck]:
         """Those that the call must make for the regions."""
         for var in free_variables(self._limited):
             failure = make.any_of([make.lt(_LARGEST, var), make.lt(var, -_LARGEST)])
@@ -100,7 +100,7 @@ class Regions:
         if op.defines in outer.variables or not inputs.issubset(region.parameters):
             raise DefinitionError(f"{self._name}: what exists only inside {op.label} is used outside, or the reverse")
         unbounded = outer.facts.unbounded.union(defined if self._define(op, outer.facts) else ())
-        sizes, facts = Sizes(), outer.facts.assuming(make.all_of(given))
+        sizes, facts = SizeChecks(), outer.facts.assuming(make.all_of(given))
         for parameter in region.parameters:  # they exist, so their sizes are good
             list(sizes.of_operation(parameter.op))
         wanted = [each for stage in stages for each in sizes.of_operation(stage)]

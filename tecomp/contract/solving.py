@@ -13,7 +13,7 @@ from tecomp.ir.graph import Tensor
 from tecomp.ir.traverse import free_variables, replace, substitute_all
 
 
-class Equation(NamedTuple):
+class SizeEquation(NamedTuple):
     """The size of `tensor` on `axis` is `actual`."""
 
     tensor: Tensor
@@ -30,19 +30,19 @@ class Solution(NamedTuple):
 
     value: Expr
     found: Expr
-    source: Equation
+    source: SizeEquation
 
 
 class _Option(NamedTuple):
     """The equation's size is `coefficient * var + rest`."""
 
-    equation: Equation
+    equation: SizeEquation
     var: Var
     coefficient: Expr
     rest: Expr
 
 
-def _options(equation: Equation) -> Iterator[_Option]:
+def _options(equation: SizeEquation) -> Iterator[_Option]:
     for var in free_variables([equation.size]):
         if dtypes.is_integer(var.dtype):
             wide = Var(var.name)
@@ -52,7 +52,7 @@ def _options(equation: Equation) -> Iterator[_Option]:
                 yield _Option(equation, var, linear[0].to_expr(), linear[1].to_expr())
 
 
-def solve(equations: Sequence[Equation], given: Iterable[Var]) -> dict[Var, Solution]:
+def solve(equations: Sequence[SizeEquation], given: Iterable[Var]) -> dict[Var, Solution]:
     """Values are in terms of the actual sizes and the `given` variables alone."""
     known = set(given)
     options = [option for equation in equations for option in _options(equation) if option.var not in known]

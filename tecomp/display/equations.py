@@ -38,7 +38,7 @@ class Equation(NamedTuple):
         return self.value.arguments if self.value else ()
 
 
-class Definition(NamedTuple):
+class Derivation(NamedTuple):
     equations: list[Equation]  # producers first
     complete: bool
     primes: list[dict[Var | Tensor, int]]  # for each equation: how many earlier things have each thing's name
@@ -111,7 +111,7 @@ def _primes(equations: Sequence[Equation]) -> list[dict[Var | Tensor, int]]:
     return [numbers | _numbered(own, taken.copy()) for own in indices]
 
 
-def definition(tensor: Tensor) -> Definition:
+def definition(tensor: Tensor) -> Derivation:
     found: dict[Tensor, Equation] = {}
     scans: dict[Tensor, Tensor] = {}
     nearest = [tensor]
@@ -130,7 +130,7 @@ def definition(tensor: Tensor) -> Definition:
             ordered.append(equation)
 
     visit(tensor)
-    return Definition(ordered, complete, _primes(ordered))
+    return Derivation(ordered, complete, _primes(ordered))
 
 
 def as_text(tensor: Tensor) -> str:

@@ -264,7 +264,7 @@ def _numpy_call(name: str, inputs: Sequence[Any], options: dict[str, Any]) -> An
     return dispatch(NUMPY_NAMES[name], *inputs)
 
 
-class Span(NamedTuple):
+class AxisRange(NamedTuple):
     """An axis's range, in TVM's words."""
 
     min: int | Expr
@@ -281,8 +281,8 @@ class Axis(Expr):
         self._range = span
 
     @property
-    def dom(self) -> Span:
-        return Span(wrap_size(self._range.start), wrap_size(make.sub(self._range.stop, self._range.start)))
+    def dom(self) -> AxisRange:
+        return AxisRange(wrap_size(self._range.start), wrap_size(make.sub(self._range.stop, self._range.start)))
 
 
 class ReduceAxis(Axis):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 
 from tecomp.ir import make
 from tecomp.ir.expr import TRUE, Const, Expr, Var
-from tecomp.schedule.domain import Blocks, Domain, Relation, Split
+from tecomp.schedule.domain import Blocks, LoopDomain, Relation, Split
 
 # Whether the code may rely on a condition from here on. Only one on the parameters alone can be granted.
 Assume = Callable[[Expr], bool]
@@ -23,7 +23,7 @@ def assume_nothing(condition: Expr) -> bool:
     return False
 
 
-def assume_one_block(domain: Domain, relation: Relation, assume: Assume) -> None:
+def assume_one_block(domain: LoopDomain, relation: Relation, assume: Assume) -> None:
     """Before a reduce axis is cut into blocks: bound it by the length of one, if it is that short."""
     if isinstance(relation, Split | Blocks):
         most = relation.factor if isinstance(relation, Split) else relation.most - relation.most % relation.multiple
@@ -32,7 +32,7 @@ def assume_one_block(domain: Domain, relation: Relation, assume: Assume) -> None
             domain.capacity[relation.parent] = Const(most)
 
 
-def whole_tiles(domain: Domain, bounded: Collection[Var], assume: Assume) -> dict[Var, Var]:
+def whole_tiles(domain: LoopDomain, bounded: Collection[Var], assume: Assume) -> dict[Var, Var]:
     """For each split axis that is a whole number of tiles, the widest such tile. Its leaves are all `bounded`."""
     found = {}
     for axis in domain.splits:

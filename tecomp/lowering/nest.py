@@ -11,7 +11,7 @@ from tecomp.ir.loops import Block, Buffer, For, Let, LoopKind, Store, guarded, m
 from tecomp.ir.traverse import free_variables, substitute
 from tecomp.lowering.assumptions import Assume, assume_one_block, whole_tiles
 from tecomp.lowering.ragged import even_ranges
-from tecomp.schedule.domain import Domain, Loop, Root, Split
+from tecomp.schedule.domain import LeafLoop, LoopDomain, Root, Split
 from tecomp.schedule.formula import Formula, stage_facts
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
@@ -62,7 +62,7 @@ class Nest:
         self.facts = stage_facts(schedule.facts, stage)
         self.formula = even_ranges(stage, formula, self.facts)
         self.lets: list[Let] = []
-        self.domain = Domain([*region, *self._reduce_roots()], self.facts, self._name)
+        self.domain = LoopDomain([*region, *self._reduce_roots()], self.facts, self._name)
         for relation in stage.relations:
             if stage.accumulators and stage.roots_of[relation[0]].isdisjoint(stage.axes):
                 assume_one_block(self.domain, relation, assume)
@@ -178,15 +178,15 @@ class Nest:
     def indices(self, leaves: Sequence[Var]) -> tuple[Expr, ...]:
         return tuple([self.var[leaf] for leaf in leaves])
 
-    def loops(self, order: Sequence[Var], position: int) -> list[Loop]:
+    def loops(self, order: Sequence[Var], position: int) -> list[LeafLoop]:
         """Loops over `order`, inside those over the first `position` leaves."""
         return self.domain.loops(order, self.leaves[:position])
 
-    def whole(self, leaves: Sequence[Var]) -> list[Loop]:
+    def whole(self, leaves: Sequence[Var]) -> list[LeafLoop]:
         """Loops over every step of some bounded leaves, past the edge of the stage too."""
-        return [Loop(leaf, Const(self.bound(leaf)), ()) for leaf in leaves]
+        return [LeafLoop(leaf, Const(self.bound(leaf)), ()) for leaf in leaves]
 
-    def wrap(self, loops: Sequence[Loop], body: Block, keep: Callable[[Var], bool] = lambda leaf: True) -> Block:
+    def wrap(self, loops: Sequence[LeafLoop], body: Block, keep: Callable[[Var], bool] = lambda leaf: True) -> Block:
         """`body` inside the loops. A leaf that `keep` refuses runs serially."""
         for leaf, extent, conditions in reversed(loops):
             kind: LoopKind = self.kinds.get(leaf, "serial") if keep(leaf) else "serial"

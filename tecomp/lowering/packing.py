@@ -12,7 +12,7 @@ from tecomp.ir.loops import Allocate, Block, For, Let, Store, guarded, scratch
 from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import reads
 from tecomp.lowering.nest import Nest, in_vectors
-from tecomp.schedule.domain import Loop
+from tecomp.schedule.domain import LeafLoop
 from tecomp.schedule.formula import NEARBY
 
 
@@ -77,7 +77,7 @@ def make_panel(nest: Nest, operand: Expr, at: Var, watch: Callable[[Expr], Expr]
 def wrap_with_fills(
     nest: Nest,
     panels: Sequence[Panel],
-    loops: Sequence[Loop],
+    loops: Sequence[LeafLoop],
     body: Block,
     keep: Callable[[Var], bool] = lambda leaf: True,
 ) -> Block:

@@ -15,7 +15,7 @@ from tecomp.lowering.positions import step_in_order
 from tecomp.lowering.reduction_steps import step, unchecked_step
 from tecomp.lowering.tile import Step, Tile
 from tecomp.lowering.tile_edges import has_spare_lanes, is_full, overruns, past_the_edge
-from tecomp.schedule.domain import Loop
+from tecomp.schedule.domain import LeafLoop
 from tecomp.schedule.formula import cotangent_product
 
 
@@ -36,7 +36,7 @@ def in_registers(tile: Tile, sink: Sink) -> Block:
     if tile.panels and direct is not FALSE:  # later blocks are long, and can afford the way through memory
         direct = make.all_of([sink.first, direct])
 
-    def version(loops: Sequence[Loop], count: int | None = None, edge: bool = False) -> Block:
+    def version(loops: Sequence[LeafLoop], count: int | None = None, edge: bool = False) -> Block:
         spilling = nest.wrap(_counted(tile, nest.whole(tile.data), count), (*folding, *spill.store(totals)))
         if not edge and direct is not FALSE:
             leaving = nest.wrap(nest.whole(tile.data), (*folding, *sink.store(totals)))
@@ -64,7 +64,9 @@ def in_registers(tile: Tile, sink: Sink) -> Block:
     return (*allocations, *more, *hints, *body, *rest)
 
 
-def _accumulate(tile: Tile, cells: Cells, given: Sequence[Loop], count: int | None = None, edge: bool = False) -> Block:
+def _accumulate(
+    tile: Tile, cells: Cells, given: Sequence[LeafLoop], count: int | None = None, edge: bool = False
+) -> Block:
     """Fill the registers."""
     nest = tile.nest
     loops, sources, exists = past_the_edge(tile, given)
@@ -109,11 +111,11 @@ def _prefetch(tile: Tile, cells: Cells, contiguous: bool) -> Block:
     return nest.wrap(nest.whole(moving), (hint,), lambda leaf: contiguous and leaf is nest.vectors)
 
 
-def _counted(tile: Tile, loops: Sequence[Loop], count: int | None) -> list[Loop]:
+def _counted(tile: Tile, loops: Sequence[LeafLoop], count: int | None) -> list[LeafLoop]:
     return [x._replace(extent=Const(count)) if count and x.leaf is tile.nest.vectors else x for x in loops]
 
 
-def _find_nan(tile: Tile, cells: Cells, every: Sequence[Loop]) -> tuple[Block, Expr]:
+def _find_nan(tile: Tile, cells: Cells, every: Sequence[LeafLoop]) -> tuple[Block, Expr]:
     nest, dtype = tile.nest, cells.buffers[0].dtype
     row = [leaf for leaf in tile.leaves if leaf is nest.lane]
     total, allocations = accumulators(nest, row, tile.reducer, "registers")

@@ -15,7 +15,7 @@ from tecomp.lowering.nest import Cells, Nest
 from tecomp.lowering.packing import Panel, wrap_with_fills
 from tecomp.lowering.positions import narrow_positions
 from tecomp.lowering.reduction_steps import balanced, step
-from tecomp.schedule.domain import Loop
+from tecomp.schedule.domain import LeafLoop
 
 Step = Callable[[Reducer, Sequence[Expr], Sequence[Expr]], tuple[Expr, ...]]
 
@@ -61,7 +61,7 @@ class Tile:
         return (*allocations, *begin, *update, *end)
 
     def update(
-        self, loops: Sequence[Loop], cells: Cells, sources: Sequence[Expr], advance: Step, edge: bool = False
+        self, loops: Sequence[LeafLoop], cells: Cells, sources: Sequence[Expr], advance: Step, edge: bool = False
     ) -> Block:
         """An `edge` is seldom met, so only the loops over its accumulators are unrolled."""
         body = guarded(self.where, cells.store(advance(self.reducer, cells.load(), sources)))

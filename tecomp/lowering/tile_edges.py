@@ -8,7 +8,7 @@ from tecomp.ir import make
 from tecomp.ir.expr import FALSE, Call, Checked, Const, Expr, Read, Reduce, Var
 from tecomp.ir.traverse import substitute, substitute_all, walk
 from tecomp.lowering.tile import Tile
-from tecomp.schedule.domain import Loop
+from tecomp.schedule.domain import LeafLoop
 
 
 def is_full(tile: Tile, leaves: Sequence[Var]) -> Expr:
@@ -24,7 +24,7 @@ def is_full(tile: Tile, leaves: Sequence[Var]) -> Expr:
     return make.all_of([make.le(nest.bound(leaf), substitute(extent, last)) for leaf, extent, _ in loops])
 
 
-def overruns(tile: Tile, loop: Loop) -> bool:
+def overruns(tile: Tile, loop: LeafLoop) -> bool:
     """Whether a data loop may be cut short at the stage's edge, by an amount that is known before the tile."""
     inner = {tile.nest.var[leaf] for leaf in tile.nest.leaves[tile.start :]}
     return (
@@ -37,7 +37,7 @@ def overruns(tile: Tile, loop: Loop) -> bool:
     )
 
 
-def has_spare_lanes(tile: Tile, loop: Loop) -> bool:
+def has_spare_lanes(tile: Tile, loop: LeafLoop) -> bool:
     """Whether the lanes past the edge can be computed too, because they read nothing but padded panels."""
     if loop.leaf not in tile.data or loop.conditions or not tile.panels:
         return False
@@ -50,7 +50,7 @@ def has_spare_lanes(tile: Tile, loop: Loop) -> bool:
     )
 
 
-def past_the_edge(tile: Tile, given: Sequence[Loop]) -> tuple[list[Loop], tuple[Expr, ...], Expr]:
+def past_the_edge(tile: Tile, given: Sequence[LeafLoop]) -> tuple[list[LeafLoop], tuple[Expr, ...], Expr]:
     """Loops that run in full wherever they can, sources that stay in bounds in them, and whether the tile has a row.
 
     Work past the stage's edge is cheaper than branches, and its results are dropped.
@@ -64,5 +64,5 @@ def past_the_edge(tile: Tile, given: Sequence[Loop]) -> tuple[list[Loop], tuple[
             exists.append(make.lt(0, loop.extent))
         whole = nest.var[loop.leaf] in repeats or (loop.leaf is nest.lane and has_spare_lanes(tile, loop))
         extent = Const(nest.bound(loop.leaf)) if whole else substitute(loop.extent, repeats)
-        loops.append(Loop(loop.leaf, extent, substitute_all(loop.conditions, repeats)))
+        loops.append(LeafLoop(loop.leaf, extent, substitute_all(loop.conditions, repeats)))
     return loops, substitute_all(tile.sources, repeats), make.all_of(exists)

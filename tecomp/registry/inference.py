@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tecomp.autodiff.sizes import requirements
+from tecomp.autodiff.size_facts import requirements
 from tecomp.errors import ArgumentError, DefinitionError, public
 from tecomp.frontends.python.results import FIXED_TYPES
 from tecomp.frontends.python.trees import flatten

@@ -23,7 +23,7 @@ from tecomp.registry.specialization import Specialization
 from tecomp.runtime.files import as_path, read_file, write_files
 from tecomp.storage import op_library
 from tecomp.storage.fields import expect, loading
-from tecomp.storage.op_library import Form, StoredOp
+from tecomp.storage.op_library import OpForm, StoredOp
 
 
 class OpLibrary:
@@ -130,7 +130,7 @@ class _Loaded:
         copies = iter(_copy([each for each in form.gradients if each], old, new, _sizes(form, call.inputs)))
         return [next(copies) if each else None for each in form.gradients]
 
-    def _form(self, inputs: Sequence[Tensor], attrs: Mapping[str, Any]) -> Form:
+    def _form(self, inputs: Sequence[Tensor], attrs: Mapping[str, Any]) -> OpForm:
         name, forms = self._stored.name, self._stored.forms
         wanted = op_library.encode_attrs(attrs)
         alike = [form for form in forms if op_library.encode_attrs(form.attrs) == wanted]
@@ -151,11 +151,11 @@ def _unpickled(data: bytes) -> _Loaded:
     return _Loaded(op_library.loads(data)[0])
 
 
-def _ranks(form: Form) -> list[int]:
+def _ranks(form: OpForm) -> list[int]:
     return [len(tensor.shape) for tensor in form.inputs]
 
 
-def _dtypes(form: Form) -> list[str]:
+def _dtypes(form: OpForm) -> list[str]:
     return [tensor.dtype for tensor in form.inputs]
 
 
@@ -163,7 +163,7 @@ def _absent(name: str, what: str, wanted: object, present: Iterable[object]) -> 
     return f"{name} was exported for the {what} {' and '.join(dict.fromkeys(map(str, present)))}, not {wanted}"
 
 
-def _sizes(form: Form, inputs: Sequence[Tensor]) -> dict[Var, Expr]:
+def _sizes(form: OpForm, inputs: Sequence[Tensor]) -> dict[Var, Expr]:
     return {
         var: size
         for stored, given in zip(form.inputs, inputs, strict=True)

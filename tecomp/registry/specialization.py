@@ -11,7 +11,7 @@ from tecomp.ir import dtypes, graph, limits
 from tecomp.lang import te
 from tecomp.lang.expr import describe
 from tecomp.registry.definition import OpDefinition
-from tecomp.storage.op_library import Form
+from tecomp.storage.op_library import OpForm
 
 
 class Specialization:
@@ -27,11 +27,11 @@ class Specialization:
         attrs = "".join([f", {name}={value!r}" for name, value in self._attrs.items()])
         return f"{self._op.name}.specialize(ranks={self._ranks}{attrs})"
 
-    def _forms(self) -> list[Form]:
+    def _forms(self) -> list[OpForm]:
         """One for each choice of dtypes that has a kernel."""
         return [self._form(types) for types in self._op.input_dtypes()]
 
-    def _form(self, types: list[str]) -> Form:
+    def _form(self, types: list[str]) -> OpForm:
         operands = [
             te.placeholder([te.size_var(f"{slot.name}.shape[{axis}]") for axis in range(rank)], dtype, slot.name)
             for slot, rank, dtype in zip(self._op.signature.inputs, self._ranks, types, strict=True)
@@ -43,5 +43,5 @@ class Specialization:
         try:
             found = dict(zip(varied, pull_back(reached, [heads[x.index] for x in reached], varied), strict=True))
         except GradientError:
-            return Form(self._attrs, inputs, outputs, heads, None)
-        return Form(self._attrs, inputs, outputs, heads, tuple(map(found.get, inputs)))
+            return OpForm(self._attrs, inputs, outputs, heads, None)
+        return OpForm(self._attrs, inputs, outputs, heads, tuple(map(found.get, inputs)))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from tecomp.arith.facts import Facts
-from tecomp.autodiff.sizes import equal_sizes
+from tecomp.autodiff.size_facts import equal_sizes
 from tecomp.errors import BoundsError, DefinitionError, ShapeError
 from tecomp.ir import expr as ir
 from tecomp.ir import make

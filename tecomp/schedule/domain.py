@@ -66,7 +66,7 @@ class Root(NamedTuple):
     capacity: Expr | None  # a bound on `extent` in parameters alone
 
 
-class Loop(NamedTuple):
+class LeafLoop(NamedTuple):
     """One leaf axis in its place: `conditions` guard its body wherever a shorter extent could not."""
 
     leaf: Var
@@ -74,7 +74,7 @@ class Loop(NamedTuple):
     conditions: tuple[Expr, ...]
 
 
-class Domain:
+class LoopDomain:
     """Turns relations into extents and values. `name` may put a variable in place of a long extent."""
 
     def __init__(
@@ -251,7 +251,7 @@ class Domain:
                 spans[parent] = None
         return {x.var: (make.add(x.start, ends(x.var)[0]), make.add(x.start, ends(x.var)[1])) for x in self.roots}
 
-    def loops(self, order: Sequence[Var], outside: Collection[Var] = ()) -> list[Loop]:
+    def loops(self, order: Sequence[Var], outside: Collection[Var] = ()) -> list[LeafLoop]:
         """The loops over the leaves `order`, placed inside those over `outside`."""
         pending = set(self.loop_vars.values()) - {self.loop_vars[leaf] for leaf in outside}
         result = []
@@ -271,5 +271,5 @@ class Domain:
                         extent = make.minimum(steps, extent)
                 elif offset.free.isdisjoint(pending):
                     conditions.append(make.lt(offset.to_expr(), limit))
-            result.append(Loop(leaf, extent, tuple(conditions)))
+            result.append(LeafLoop(leaf, extent, tuple(conditions)))
         return result

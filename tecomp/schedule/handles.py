@@ -16,7 +16,7 @@ from tecomp.lang.expr import Axis, Expr, ReduceAxis, wrap_axis
 from tecomp.lang.tensor import Operation, Tensor, wrap, wrap_all, wrap_op
 from tecomp.notebook import rich_view
 from tecomp.schedule import restaging, schedule, stage
-from tecomp.schedule.domain import Domain, Root
+from tecomp.schedule.domain import LoopDomain, Root
 from tecomp.schedule.printing import format_script
 
 _SCOPES = ("local", "global", "shared")
@@ -44,7 +44,7 @@ class _Handle:
         node = self._node
         roots = [Root(axis, ZERO, size, None) for axis, size in zip(node.axes, node.shape, strict=True)]
         roots += [Root(var, start, make.sub(stop, start), None) for var, start, stop in node.spans]
-        domain = Domain(roots, self._owner._node.facts)
+        domain = LoopDomain(roots, self._owner._node.facts)
         for relation in node.relations:
             domain.apply(relation)
         kind = ReduceAxis if node.reduces(axes[0]) else Axis

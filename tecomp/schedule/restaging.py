@@ -9,7 +9,7 @@ from tecomp.ir import limits, make
 from tecomp.ir.expr import ONE, TRUE, ZERO, Expr, Range, Read, Reduce, Select, Var
 from tecomp.ir.graph import Compute, Tensor, copy_of, sole_reduction
 from tecomp.ir.traverse import replace, rewrite_all, substitute_all, walk
-from tecomp.schedule.domain import Domain, Root
+from tecomp.schedule.domain import LoopDomain, Root
 from tecomp.schedule.formula import Inliner, fuse_multiplies
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
@@ -95,7 +95,7 @@ def rfactor(schedule: Schedule, stage: Stage, axis: Var, position: int) -> Stage
     if not 0 <= position <= len(stage.axes):
         raise stage.fail(f"cannot rfactor {axis.name} into axis {position}; choose from 0 to {len(stage.axes)}")
     roots = [Root(var, start, make.maximum(make.sub(stop, start), 0), None) for var, start, stop in reduction.ranges]
-    domain = Domain(roots, schedule.facts)
+    domain = LoopDomain(roots, schedule.facts)
     for relation in stage.relations:
         if stage.reduces(relation[0]):
             domain.apply(relation)

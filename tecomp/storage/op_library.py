@@ -20,7 +20,7 @@ from tecomp.storage.fields import expect, record, row, typed, word
 _TYPES = {kind.__name__: kind for kind in (bool, int, float, str, tuple, list, object)}
 
 
-class Form(NamedTuple):
+class OpForm(NamedTuple):
     attrs: Mapping[str, Any]
     inputs: tuple[Tensor, ...]  # placeholders, each size of which is a variable of its own
     outputs: tuple[Tensor, ...]
@@ -34,7 +34,7 @@ class StoredOp(NamedTuple):
     outputs: Sequence[tuple[str, str]]
     types: Mapping[str, Sequence[str]]
     attrs: Mapping[str, Any]  # a default, or the Python type of a required attribute
-    forms: list[Form]
+    forms: list[OpForm]
 
 
 def dumps(ops: Sequence[StoredOp]) -> bytes:
@@ -106,7 +106,7 @@ def _decode_attrs(codes: Any) -> dict[str, Any]:
     return {name: _decode_value(code) for name, code in typed(codes, dict).items()}
 
 
-def _encode_form(form: Form, encoder: Encoder) -> dict[str, Any]:
+def _encode_form(form: OpForm, encoder: Encoder) -> dict[str, Any]:
     return {
         "attrs": encode_attrs(form.attrs),
         "inputs": encoder.add(form.inputs),
@@ -128,9 +128,9 @@ def _slots(slots: Any) -> list[tuple[str, str]]:
     return [(typed(name, str), typed(kind, str)) for name, kind in [row(slot, 2) for slot in typed(slots, list)]]
 
 
-def _decode_form(entry: Any, op: StoredOp, decoder: Decoder) -> Form:
+def _decode_form(entry: Any, op: StoredOp, decoder: Decoder) -> OpForm:
     attrs, inputs, outputs, heads, gradients = record(entry, "attrs", "inputs", "outputs", "heads", "gradients")
-    form = Form(
+    form = OpForm(
         _decode_attrs(attrs),
         decoder.all(row(inputs, len(op.inputs)), Tensor),
         decoder.all(row(outputs, len(op.outputs)), Tensor),

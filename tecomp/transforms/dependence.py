@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
-from tecomp.contract.sizes import facts_of
+from tecomp.contract.size_checks import facts_of
 from tecomp.ir import make
 from tecomp.ir.expr import ONE, ZERO, Expr, Read, Reduce, Var
 from tecomp.ir.function import Function

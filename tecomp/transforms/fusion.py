@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Sequence, Set
 
-from tecomp.auto.fusion import RowGroup, Sites, Traits, row_groups, window_host
+from tecomp.auto.fusion import ReadSites, RowGroup, Traits, row_groups, window_host
 from tecomp.auto.scheduler import choose_stored
-from tecomp.contract.sizes import facts_of
+from tecomp.contract.size_checks import facts_of
 from tecomp.ir.control import Control
 from tecomp.ir.expr import ONE, TRUE, Reduce, Var
 from tecomp.ir.function import Function
@@ -102,7 +102,7 @@ def _unfused(function: Function) -> set[Operation]:
 class _Outline(Traits):
     """What can be said of stages from where they read, with no formula expanded and no size known."""
 
-    def __init__(self, schedule: Schedule, sites: Sites) -> None:
+    def __init__(self, schedule: Schedule, sites: ReadSites) -> None:
         self._facts = schedule.facts
         self._operands: dict[Stage, set[frozenset[Var]]] = {}  # for each read inside a reduction, its variables
         for site in [site for found in sites.values() for site in found]:

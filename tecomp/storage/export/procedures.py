@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tecomp.auto.sizes import Decide
+from tecomp.auto.questions import Decide
 from tecomp.compiler.binder import BINDER, binder
 from tecomp.compiler.plan import Plan, plan
 from tecomp.compiler.steps import RUN, lower_program

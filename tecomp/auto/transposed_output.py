@@ -7,7 +7,7 @@ sets. So the totals of a block of rows go to a buffer in which lanes are neighbo
 from __future__ import annotations
 
 from tecomp.auto.contractions import Contraction, find_contraction, schedule_contraction
-from tecomp.auto.work import Work
+from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir import make
 from tecomp.ir.expr import Var
 from tecomp.schedule.formula import Inliner
@@ -19,27 +19,27 @@ _BLOCK = 1024  # elements of each plane, at most
 _VECTORS = 4  # of planes in a block
 
 
-def plane_of(work: Work, found: Contraction) -> list[Var]:
-    """The last rows, if they are neighbours in the output, and so many that the contraction should be turned."""
-    order = work.output_order()
-    alone = work.is_threaded and not work.stage.stepped and not work.range_variables
+def plane_of(loops: StageLoops, found: Contraction) -> list[Var]:
+    """The last rows, if they are neighbours in the output, and so many that transposing the totals pays."""
+    order = loops.output_order()
+    alone = loops.is_threaded and not loops.stage.stepped and not loops.range_variables
     if not alone or order[-1] not in found.rows or len(found.columns) > 1:
         return []
     plane = order[-2:] if order[-2] in found.rows else order[-1:]
-    limits = ((found.columns, work.lanes - 1), (plane, _SMALL_PLANE))
-    return [] if any(work.sizes.at_most(work.volume(axes), most) for axes, most in limits) else plane
+    limits = ((found.columns, loops.lanes - 1), (plane, _SMALL_PLANE))
+    return [] if any(loops.sizes.at_most(loops.volume(axes), most) for axes, most in limits) else plane
 
 
-def schedule_turned(work: Work, found: Contraction, plane: list[Var], inliner: Inliner) -> None:
+def schedule_transposed(loops: StageLoops, found: Contraction, plane: list[Var], inliner: Inliner) -> None:
     """A block is some whole lines of the plane, or a part of one long line."""
-    stage, (column,), lanes = work.stage, found.columns, work.lanes
+    stage, (column,), lanes = loops.stage, found.columns, loops.lanes
     widths = [width for width in (_BLOCK // 16, _BLOCK // 4) if len(plane) > 1]
-    width = next((width for width in widths if work.sizes.at_most(work.size[plane[-1]], width)), 1)
+    width = next((width for width in widths if loops.sizes.at_most(loops.size[plane[-1]], width)), 1)
     cut, *whole = plane if width > 1 else plane[-1:]
-    outer = [axis for axis in work.axes if axis not in (column, cut, *whole)]
-    cache = cache_totals(work.context.schedule, stage, column)
+    outer = [axis for axis in loops.axes if axis not in (column, cut, *whole)]
+    cache = cache_totals(loops.context.schedule, stage, column)
 
-    host = Work(work.context, stage, inliner.formula(stage))
+    host = StageLoops(loops.context, stage, inliner.formula(stage))
     column_blocks, columns = stage.split(column, _VECTORS * lanes)
     row_blocks, rows = stage.spread(cut, _BLOCK // width, 1, max(_BLOCK // width // 4, 1), [*outer, column_blocks])
     *lines, line = rows, *whole
@@ -51,12 +51,12 @@ def schedule_turned(work: Work, found: Contraction, plane: list[Var], inliner: I
     stage.parallel(task := host.fuse(tasks))
     cache.compute_at(Place(stage, task))
 
-    guest = Work(work.context, cache, inliner.formula(cache))
+    guest = StageLoops(loops.context, cache, inliner.formula(cache))
     own = dict(zip(sorted(stage.axes, key=lambda axis: axis is column), cache.axes, strict=True))
-    guest.threads, guest.halos = False, work.halos
+    guest.threads, guest.halos = False, loops.halos
     guest.axes = [own[axis] for axis in (cut, *whole, column)]
     for axis, most in ((cut, _BLOCK // width), (column, _VECTORS * lanes)):
-        guest.size[own[axis]] = make.minimum(work.size[axis], most)
+        guest.size[own[axis]] = make.minimum(loops.size[axis], most)
     inner = find_contraction(guest)
     assert inner is not None
     schedule_contraction(guest, inner)

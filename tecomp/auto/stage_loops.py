@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from tecomp.arith.polynomial import Poly
-from tecomp.auto.sizes import Sizes, constant_product
+from tecomp.auto.questions import SizeQuestions, constant_product
 from tecomp.ir import dtypes, make
 from tecomp.ir.costs import call_cost
 from tecomp.ir.expr import ONE, Call, Cast, Expr, Read, Select, Var
@@ -25,7 +25,7 @@ _LEAST_THREADED = 4096  # instructions; a stage known to be smaller gets no para
 class Context(NamedTuple):
     schedule: Schedule
     target: Target
-    sizes: Sizes
+    sizes: SizeQuestions
 
 
 class Access(NamedTuple):
@@ -71,7 +71,7 @@ def cost(*roots: Expr) -> int:
     return sum([node_cost(node) for node in nodes if not node.pure or dtypes.kind(node.dtype) in "fc"])
 
 
-class Work:
+class StageLoops:
     """`axes` and `reducing` name the loops by their root axes, and `leaf` gives what now stands for each."""
 
     def __init__(self, context: Context, stage: Stage, formula: Formula) -> None:

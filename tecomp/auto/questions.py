@@ -15,7 +15,7 @@ Decide = Callable[[Expr, bool], bool]  # a condition on the parameters, and the 
 _UNBOUNDED = 1 << 24  # stands for the steps of a range that has no known bound
 
 
-class Sizes:
+class SizeQuestions:
     def __init__(self, facts: Facts, decide: Decide) -> None:
         self._facts, self._decide = facts, decide
         self._answers: dict[Expr, bool] = {}

@@ -18,7 +18,7 @@ from tecomp.ir.printer import format_expr, format_shape
 from tecomp.ir.traverse import free_variables, walk
 
 
-class Check(NamedTuple):
+class SizeCheck(NamedTuple):
     """A call is refused if `failure` holds."""
 
     failure: Expr
@@ -30,10 +30,10 @@ class Check(NamedTuple):
         return self.refusal.error(self.explain(values))
 
 
-def check(failure: Expr, refusal: Refusal, explain: Callable[[Values], str], *shown: Expr) -> Iterator[Check]:
+def check(failure: Expr, refusal: Refusal, explain: Callable[[Values], str], *shown: Expr) -> Iterator[SizeCheck]:
     """The check, unless constants settle it here. Its message ends with the values of the variables in `shown`."""
     if failure.free:
-        yield Check(failure, refusal, lambda values: explain(values) + assignments(free_variables(shown), values))
+        yield SizeCheck(failure, refusal, lambda values: explain(values) + assignments(free_variables(shown), values))
     elif failure is not FALSE and evaluate(failure, {}):
         raise refusal.error(explain({}))
 
@@ -65,7 +65,7 @@ def _scan_requirements(op: Scan) -> Iterator[Requirement]:
             yield Requirement(condition, f"{cell.name} has fewer steps than the scan", "bounds")
 
 
-class Sizes:
+class SizeChecks:
     """Gives the checks of one thing after another, each only once, and gathers what passing them shows."""
 
     def __init__(self) -> None:
@@ -74,12 +74,12 @@ class Sizes:
         self.conditions: dict[Expr, str] = {}  # in order, with what asks for each
         self._seen: set[Expr] = set()
 
-    def of_variable(self, var: Var) -> Iterator[Check]:
+    def of_variable(self, var: Var) -> Iterator[SizeCheck]:
         if var.nonnegative:
             failure = Call("lt", var, Const(0, var.dtype))
             yield from check(failure, Refusal.SHAPE, lambda v: f"{var.name} is a size, but is {v[var]}")
 
-    def of_operation(self, op: Operation) -> Iterator[Check]:
+    def of_operation(self, op: Operation) -> Iterator[SizeCheck]:
         for requirement in op.requires:
             yield from self._requirement(op, requirement)
         for label, axis, size in sizes_of(op):
@@ -90,7 +90,7 @@ class Sizes:
         if isinstance(op, Control):
             yield from self._of_control(op)
 
-    def _of_control(self, op: Control) -> Iterator[Check]:
+    def _of_control(self, op: Control) -> Iterator[SizeCheck]:
         what, formulas = (
             ("range", [op.start, op.stop, op.trips]) if isinstance(op, Loop) else ("test", op.expressions())
         )
@@ -105,13 +105,13 @@ class Sizes:
             for parameter, argument in zip(region.parameters, op.arguments, strict=True):
                 yield from self.of_update(parameter, argument)
 
-    def of_update(self, array: Tensor, result: Tensor) -> Iterator[Check]:
+    def of_update(self, array: Tensor, result: Tensor) -> Iterator[SizeCheck]:
         message = f"its shape, {format_shape(result.shape)}, must be that of {array.name}, {format_shape(array.shape)}"
         for size, room in zip(result.shape, array.shape, strict=True):
             if size is not room:
                 yield from self._requirement(result.op, Requirement(make.eq(size, room), message))
 
-    def _size(self, label: str, axis: int, size: Expr) -> Iterator[Check]:
+    def _size(self, label: str, axis: int, size: Expr) -> Iterator[SizeCheck]:
         def explaining(what: str) -> Callable[[Values], str]:
             return lambda v: f"{label}: its size on axis {axis}, {format_expr(size)}, {what.format(evaluate(size, v))}"
 
@@ -126,7 +126,7 @@ class Sizes:
         self.faults.trust(size)
         self._exact.trust(size)
 
-    def _requirement(self, op: Operation, requirement: Requirement) -> Iterator[Check]:
+    def _requirement(self, op: Operation, requirement: Requirement) -> Iterator[SizeCheck]:
         condition, message, error = requirement
         if condition in self.conditions:
             return
@@ -173,7 +173,7 @@ def _aliases(conditions: Sequence[Expr]) -> dict[Var, Expr]:
     return aliases
 
 
-def byte_counts(tensors: Sequence[Tensor], given: Sequence[Tensor], outputs: Sequence[Tensor]) -> Iterator[Check]:
+def byte_counts(tensors: Sequence[Tensor], given: Sequence[Tensor], outputs: Sequence[Tensor]) -> Iterator[SizeCheck]:
     """No stage is too large to address. As in NumPy, a size of 0 does not excuse the others."""
     widest: dict[tuple[int, ...], int] = {}
     arrays, results = set(given), set(outputs)
@@ -185,7 +185,7 @@ def byte_counts(tensors: Sequence[Tensor], given: Sequence[Tensor], outputs: Seq
                 yield from _byte_count(tensor, Refusal.SHAPE if tensor in results else Refusal.MEMORY)
 
 
-def _byte_count(tensor: Tensor, refusal: Refusal) -> Iterator[Check]:
+def _byte_count(tensor: Tensor, refusal: Refusal) -> Iterator[SizeCheck]:
     total: Expr = Const(dtypes.itemsize(tensor.dtype))
     overflows = []
     for size in tensor.shape:
@@ -200,4 +200,4 @@ def _byte_count(tensor: Tensor, refusal: Refusal) -> Iterator[Check]:
     # Even with constant sizes this waits for the call, since the program may only be meant for reading.
     failure = make.any_of(overflows)
     if failure.free or evaluate(failure, {}):
-        yield Check(failure, refusal, explain)
+        yield SizeCheck(failure, refusal, explain)
