@@ -12,7 +12,20 @@ import numpy as np
 from tecomp.errors import LibraryError, Location
 from tecomp.ir import dtypes, graph, limits
 from tecomp.ir.control import Bind, Branch, Control, Loop, Region, is_on_integers
-from tecomp.ir.expr import Call, Cast, Const, CotangentZero, Expr, Range, Read, Reduce, Reducer, Select, Var
+from tecomp.ir.expr import (
+    Call,
+    Cast,
+    Const,
+    CotangentZero,
+    Expr,
+    Range,
+    Read,
+    Reduce,
+    Reducer,
+    Reinterpret,
+    Select,
+    Var,
+)
 from tecomp.ir.graph import Compute, OpCall, Operation, Placeholder, Requirement, Scan, Scatter, Tensor
 from tecomp.ir.primitives import PRIMITIVES
 from tecomp.ir.reducers import builtin_reducer
@@ -56,6 +69,11 @@ class Decoder:
                 return Read(tensor, self._indices(subscripts, len(tensor.shape)))
             case ["cast", dtype, value]:
                 return Cast(self.get(value, Expr), _dtype(dtype))
+            case ["reinterpret", dtype, value]:
+                operand, new = self.get(value, Expr), _dtype(dtype)
+                pair = {operand.dtype, new}
+                expect(pair in ({"float32", "int32"}, {"float64", "int64"}), "these dtypes cannot share their bits")
+                return Reinterpret(operand, new)
             case ["select", condition, then, otherwise]:
                 a, b = self.all([then, otherwise], Expr)
                 expect(a.dtype == b.dtype, "the branches differ in dtype")

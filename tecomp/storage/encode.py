@@ -9,7 +9,7 @@ from typing import Any
 
 from tecomp.errors import DefinitionError
 from tecomp.ir.control import Bind, Branch, Control, Loop
-from tecomp.ir.expr import Call, Cast, Const, CotangentZero, Expr, Read, Reduce, Reducer, Select, Var
+from tecomp.ir.expr import Call, Cast, Const, CotangentZero, Expr, Read, Reduce, Reducer, Reinterpret, Select, Var
 from tecomp.ir.graph import Callback, Compute, OpCall, Operation, Placeholder, Scan, Scatter, Tensor, operations
 from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import walk
@@ -103,6 +103,8 @@ class Encoder:
                 return ["read", self._tensor(node.tensor), args]
             case Cast():
                 return ["cast", node.dtype, *args]
+            case Reinterpret():
+                return ["reinterpret", node.dtype, *args]
             case Select():
                 return ["select", *args]
             case Reduce():

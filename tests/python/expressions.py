@@ -1,6 +1,8 @@
 """Expressions of NumPy as text, compared under `jit` with their plain selves. Each name in one is an argument."""
 
 import linecache
+import math
+import re
 import warnings
 
 import numpy as np
@@ -39,7 +41,7 @@ def rows(text):
 
 def function_of(*expressions, probe=True):
     """With `probe` it also tells arrays from scalars, and then writes to its arguments, which shows in views."""
-    used = compile(f"({', '.join(expressions)},)", "", "eval").co_names
+    used = re.findall(r"\w+", " ".join(expressions))
     given = {name: x for name, x in arguments().items() if name in used}
     lines = [f"def function({', '.join(given)}):", f"result = [{', '.join(f'({each})' for each in expressions)}]"]
     if probe:
@@ -47,7 +49,7 @@ def function_of(*expressions, probe=True):
         lines += ["result = result, kinds(result)"]
     source, file = "\n    ".join([*lines, "return result\n"]), f"<{expressions}{probe}>"
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    scope = {"__name__": __name__, "np": np, "la": np.linalg, "math": __import__("math"), "kinds": kinds}
+    scope = {"__name__": __name__, "np": np, "la": np.linalg, "math": math, "kinds": kinds}
     exec(compile(source, file, "exec"), scope)
     return scope["function"], list(given)
 

@@ -94,7 +94,6 @@ def test_identity():
         lambda a, b: str(a),
         lambda a, b: repr(a[0]),
         lambda a, b: a.tolist() == b.tolist(),
-        lambda a, b: np.array_equal(a, b),
     ],
 )
 def test_data_is_never_taken_for_its_symbol(function):

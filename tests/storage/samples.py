@@ -14,6 +14,7 @@ import numpy as np
 import tecomp
 from tecomp import ops, te
 from tecomp.ops import control
+from tecomp.ops.bits import nextafter
 from tecomp.ops.scatter import scatter
 from tecomp.storage.vocabulary import COMBINES, VERSION
 
@@ -188,6 +189,16 @@ def check_specials(kernel):
     np.testing.assert_allclose(kernel(np.array([0.5, 1.5])), wanted, rtol=1e-13)
 
 
+def float_bits():
+    X = te.placeholder((3,), "float32")
+    return tecomp.build([X, te.compute((3,), lambda i: nextafter(X[i], X[0]))], name="float_bits")
+
+
+def check_float_bits(kernel):
+    x = np.array([1, 0, 2], "float32")
+    np.testing.assert_array_equal(kernel(x), np.nextafter(x, x[0]), strict=True)
+
+
 def writes():
     X, ids = te.placeholder((te.var("n"),), "int32", name="X"), te.placeholder((te.var("m"),), "int64", name="ids")
     outputs = [scatter(X, ids.shape, lambda i: [ids[i]], lambda i: X[i], combine) for combine in COMBINES]
@@ -230,10 +241,12 @@ KERNELS = {
     "stages": (stages, check_stages),
     "functions": (functions, check_functions),
     "specials": (specials, check_specials),
+    "float_bits": (float_bits, check_float_bits),
     "writes": (writes, check_writes),
     "control_flow": (control_flow, check_control_flow),
 }
-FIRST_VERSIONS = {"specials": 2, "writes": 2, "control_flow": 2}  # of the kernels that version 1 could not hold
+# Of the kernels that version 1 could not hold.
+FIRST_VERSIONS = {"specials": 2, "float_bits": 2, "writes": 2, "control_flow": 2}
 
 
 def _product_shape(c):

@@ -75,8 +75,8 @@ def test_the_fixtures_use_every_stored_word():
     assert {step[0] for step in steps} == set(vocabulary.DIRECTIVES)
     assert {entry[9] for entry in entries if entry[0] == "scatter"} == set(vocabulary.COMBINES)
     kinds = "variable constant call cast select read reduce builtin_reducer reducer output placeholder array compute"
-    control = ("loop", "branch", "bind")
-    assert {entry[0] for entry in entries} == {*kinds.split(), "scatter", "scatter_add", "scan", "copy", *control}
+    later = ("loop", "branch", "bind", "reinterpret")
+    assert {entry[0] for entry in entries} == {*kinds.split(), "scatter", "scatter_add", "scan", "copy", *later}
 
 
 @versions

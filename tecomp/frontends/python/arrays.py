@@ -147,6 +147,7 @@ class Array(Tensor, Traced):
     __truediv__, __rtruediv__, __itruediv__ = _operators("truediv")
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floordiv")
     __mod__, __rmod__, __imod__ = _operators("mod")
+    __divmod__, __rdivmod__ = _operator(np.divmod), _operator(np.divmod, reflected=True)
     __pow__, __rpow__, __ipow__ = _operators("pow")
     __lshift__, __rlshift__, __ilshift__ = _operators("lshift")
     __rshift__, __rrshift__, __irshift__ = _operators("rshift")

@@ -106,9 +106,7 @@ class View:
         """How NumPy would compute what it holds now."""
         if (known := self.known) is not None:
             return as_step(self._snapshot(known).array)
-        step = self.root_memory.step
-        assert step is not None
-        return self.replayed(step)
+        return self.replayed(self.root_memory.step or self.lineage[0].step)
 
     def replayed(self, root: Step) -> Step:
         for view in self.lineage[1:]:

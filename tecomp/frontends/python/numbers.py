@@ -100,6 +100,12 @@ class Number(Expr):
     imag = property(_operator(operator.attrgetter("imag")))
     conjugate = _operator(operator.methodcaller("conjugate"))
 
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
     def fixed(self, use: str) -> Any:
         if self._capture is not active():
             raise stale()

@@ -12,9 +12,10 @@ from tecomp.frontends.python.arrays import Array
 from tecomp.frontends.python.capture import current, refusal
 from tecomp.frontends.python.numbers import Number
 from tecomp.frontends.python.operands import NoFormula, Written, operand_of, spread, tensor_of
+from tecomp.frontends.python.ufunc_formulas import formulas_of
 from tecomp.ir import dtypes
 from tecomp.lang.arithmetic import NUMPY_NAMES
-from tecomp.lang.expr import Expr, as_expr, call
+from tecomp.lang.expr import Expr, as_expr
 from tecomp.lang.tensor import Tensor
 from tecomp.ops import elementwise, products
 
@@ -50,8 +51,10 @@ def by_operator(function: Any, *operands: Any) -> Any:
 
 def apply(ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, **options: Any) -> Any:
     inputs, outputs = args[: ufunc.nin], args[ufunc.nin :] or (out if isinstance(out, tuple) else (out,))
-    if len(outputs) > 1 or ufunc.nout > 1:
-        raise NoFormula("has no formula")
+    if ufunc.nout > 1:
+        if where is not True or any(x is not None for x in outputs):
+            raise NoFormula("has no formula with out= or where=")
+        return tuple([computed(ufunc, inputs, None, result=place, **options) for place in range(ufunc.nout)])
     (target,) = outputs
     if target is None:
         if where is not True:
@@ -84,30 +87,45 @@ def stored(value: Tensor, target: Array, where: Any = True) -> Written:
 
 
 def computed(
-    ufunc: np.ufunc, inputs: Any, out: Any, dtype: Any = None, casting: Any = "same_kind", order: Any = "K", **rest: Any
+    ufunc: np.ufunc,
+    inputs: Any,
+    out: Any,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: Any = "K",
+    result: int = 0,
+    **rest: Any,
 ) -> Tensor:
-    """`out` is the dtype that the result must be fit to be stored in, if any."""
+    """`out` is the dtype that the result must be fit to be stored in, if any. `result` picks one of several."""
     name = ufunc.__name__
-    if rest or (name not in NUMPY_NAMES and ufunc is not np.matmul):
-        raise NoFormula(f"has no formula with {next(iter(rest))}=" if rest else "has no formula")
+    if rest:
+        raise NoFormula(f"has no formula with {next(iter(rest))}=")
     operands = [x if isinstance(x, Number) else operand_of(x) for x in inputs]
-    *loop, _ = loop_dtypes(ufunc, operands, out, dtype, casting)
+    types = loop_dtypes(ufunc, operands, out, dtype, casting)
+    loop, wanted = types[: ufunc.nin], types[ufunc.nin + result]
     if ufunc is np.matmul:
         left, right = map(elementwise.astype, map(tensor_of, inputs), loop)
         return products.matmul(left, right)
+    if not (found := formulas_of(ufunc, loop)):
+        raise NoFormula("has no formula")
     if ufunc is np.power and dtypes.is_integer(loop[1]):
         operands[1] = numbers.fitted(operands[1], 0, numbers.GREATEST)
     if ufunc in _LOGICAL or (ufunc in _COMPARISONS and all(dtypes.kind(x) in "biu" for x in loop)):
         loop = [None] * len(loop)  # integers are compared by their true values
     operands = [_in_range(x, dtype) for x, dtype in zip(operands, loop, strict=True)]
-    key: Any = (name, *loop, *[x.node if isinstance(x, Tensor | Expr) else (type(x), repr(x)) for x in operands])
+    key: Any = (
+        ufunc,
+        result,
+        *loop,
+        *[x.node if isinstance(x, Tensor | Expr) else (type(x), repr(x)) for x in operands],
+    )
     formulas = current().formulas
 
     def element(*values: Any) -> Any:
-        return call(NUMPY_NAMES[name], *map(_cast, values, loop))
+        return _cast(found[result](*map(_cast, values, loop)), wanted)
 
     if key not in formulas:
-        formulas[key] = elementwise.mapped(NUMPY_NAMES[name], element, *operands)
+        formulas[key] = elementwise.mapped(NUMPY_NAMES.get(name, name), element, *operands)
     return formulas[key]
 
 
@@ -116,8 +134,10 @@ def loop_dtypes(ufunc: np.ufunc, operands: Any, out: Any, dtype: Any = None, cas
     kinds = [_kind(x) for x in operands]
     if not any(isinstance(kind, np.dtype) for kind in kinds):
         kinds = [np.dtype(kind) for kind in kinds]
-    extra: dict[str, Any] = {} if dtype is None else {"signature": (*[None] * len(kinds), np.dtype(dtype))}
-    found = [each.name for each in ufunc.resolve_dtypes((*kinds, out), casting=casting, **extra)]
+    extra: dict[str, Any] = (
+        {} if dtype is None else {"signature": (*[None] * len(kinds), *[np.dtype(dtype)] * ufunc.nout)}
+    )
+    found = [each.name for each in ufunc.resolve_dtypes((*kinds, *[out] * ufunc.nout), casting=casting, **extra)]
     if not set(found) <= set(dtypes.ALL):
         raise NoFormula(f"has no formula for the dtypes {', '.join(found)}")
     return found

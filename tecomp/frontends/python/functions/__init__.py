@@ -13,29 +13,43 @@ from tecomp.frontends.python import indexing, ufuncs
 from tecomp.frontends.python.arrays import method
 from tecomp.frontends.python.functions import (
     assignment,
+    calculus,
     conversions,
     creation,
     joining,
+    linalg,
     pointwise,
     products,
     python_math,
+    reductions,
+    selection,
+    sorting,
+    special,
     statistics,
     views,
 )
 from tecomp.frontends.python.functions.rules import FIXED_PARAMETERS, Rule, bind, same_name
-from tecomp.ops.methods import FUNCTIONS, REDUCTIONS
+from tecomp.ops.methods import FUNCTIONS
 
 __all__ = ["FIXED_PARAMETERS", "RULES", "bind", "rule_for", "ufunc_of"]
 
-_TOPICS = (assignment, conversions, creation, joining, pointwise, products, python_math, statistics, views)
+_TOPICS = (
+    assignment, calculus, conversions, creation, joining, linalg, pointwise, products, python_math,
+    reductions, selection, sorting, special, statistics, views,
+)  # fmt: skip
 
 RULES: dict[Any, Rule] = {
     **{getattr(np, name): same_name(name) for name in FUNCTIONS},
-    **{method(name): same_name(name) for name in f"{REDUCTIONS} take".split()},
+    method("take"): same_name("take"),
     operator.getitem: indexing.get,
     **{function: rule for topic in _TOPICS for function, rule in topic.RULES.items()},
 }
-_UFUNC_METHODS: dict[str, Rule] = {"at": indexing.at, "outer": pointwise.outer}
+_UFUNC_METHODS: dict[str, Rule] = {
+    "at": indexing.at,
+    "outer": pointwise.outer,
+    "reduce": reductions.reduce,
+    "accumulate": reductions.accumulate,
+}
 
 
 def ufunc_of(function: Any) -> np.ufunc | None:
@@ -50,6 +64,5 @@ def rule_for(function: Any) -> Rule | None:
     if isinstance(owner, np.ufunc):
         rule = _UFUNC_METHODS.get(function.__name__)
         return rule and functools.partial(rule, owner)
-    if isinstance(function, np.ufunc):
-        return functools.partial(ufuncs.apply, function)
-    return RULES.get(function) if isinstance(function, Hashable) else None
+    rule = (RULES.get(function) if isinstance(function, Hashable) else None) or special.scipy_rule(function)
+    return functools.partial(ufuncs.apply, function) if rule is None and isinstance(function, np.ufunc) else rule

@@ -11,14 +11,20 @@ from tecomp.frontends.python import indexing, numbers, ufuncs
 from tecomp.frontends.python.arrays import Array, method
 from tecomp.frontends.python.functions.rules import (
     Rule,
+    as_array,
 )
+from tecomp.frontends.python.functions.views import diagonal_of
 from tecomp.frontends.python.operands import (
+    NoFormula,
     Written,
     converted,
     spread,
     tensor_of,
 )
 from tecomp.ir import dtypes
+from tecomp.lang.tensor import Tensor
+from tecomp.ops import shapes
+from tecomp.ops.operands import stage
 
 
 def _copy_to(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> Written:
@@ -36,4 +42,23 @@ def _fill(x: Array, value: Any) -> Written:
     return Written(x, lambda old: (old, spread(new, old.shape, "fill")))
 
 
-RULES: dict[Any, Rule] = {operator.setitem: indexing.assign, np.copyto: _copy_to, method("fill"): _fill}
+def _fill_diagonal(a: Any, val: Any) -> Written:
+    """The values are repeated as often as needed."""
+    target = ufuncs.writable(a)
+    values = shapes.ravel(converted(val, target.dtype.name))
+    if target.ndim != 2 or as_array(values).size == 0:
+        raise NoFormula("has a formula only for a matrix, and at least one value")
+
+    def change(old: Tensor) -> tuple[Tensor, Tensor]:
+        diagonal = diagonal_of(old)
+        return diagonal, stage("diagonal", diagonal.shape, lambda i: values(i % values.shape[0]))
+
+    return Written(target, change)
+
+
+RULES: dict[Any, Rule] = {
+    np.fill_diagonal: _fill_diagonal,
+    operator.setitem: indexing.assign,
+    np.copyto: _copy_to,
+    method("fill"): _fill,
+}

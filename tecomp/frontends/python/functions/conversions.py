@@ -16,6 +16,7 @@ from tecomp.frontends.python.functions.rules import (
     Rule,
     as_array,
     itself,
+    on_samples,
 )
 from tecomp.frontends.python.numbers import Number
 from tecomp.frontends.python.operands import (
@@ -26,7 +27,6 @@ from tecomp.frontends.python.operands import (
     fixed,
     tensor_of,
 )
-from tecomp.frontends.python.trees import map_leaves
 from tecomp.ir import dtypes
 from tecomp.ops import elementwise, shapes
 
@@ -86,17 +86,6 @@ def _to_python(function: Callable[..., Any]) -> Rule:
     return rule
 
 
-def _on_samples(function: Callable[..., Any]) -> Rule:
-    """For a function that looks only at types."""
-
-    def sample(x: Any) -> Any:
-        if isinstance(x, Array):
-            return x.dtype.type(0) if x.is_scalar else np.zeros((1,) * x.ndim, x.dtype)
-        return x.kind() if isinstance(x, Number) else x
-
-    return lambda *args, **options: function(*map_leaves(sample, args), **options)
-
-
 def _scalar_type(kind: type) -> Rule:
     return lambda x: converted(x, dtypes.canonical(kind))
 
@@ -105,7 +94,7 @@ RULES: dict[Any, Rule] = {
     **{function: _to_python(function) for function in (int, float, complex, round, math.floor, math.ceil, math.trunc)},
     **{kind: _scalar_type(kind) for kind in set(np.sctypeDict.values()) if np.dtype(kind).name in dtypes.ALL},
     **{
-        f: _on_samples(f)
+        f: functools.partial(on_samples, f)
         for f in (np.isscalar, np.result_type, np.iscomplexobj, np.isrealobj, np.iterable, np.can_cast)
     },
     np.array: _array,

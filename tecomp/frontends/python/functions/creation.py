@@ -11,12 +11,14 @@ import numpy as np
 
 from tecomp.frontends.python import numbers
 from tecomp.frontends.python.arrays import Array
+from tecomp.frontends.python.capture import current
 from tecomp.frontends.python.functions.rules import (
     Rule,
     Table,
     as_array,
     bind,
     call,
+    weak_or_array,
 )
 from tecomp.frontends.python.functions.views import diagonal_of
 from tecomp.frontends.python.operands import (
@@ -24,6 +26,7 @@ from tecomp.frontends.python.operands import (
     NoFormula,
     Viewed,
     converted,
+    fixed,
     size_of,
     tensor_of,
 )
@@ -109,7 +112,7 @@ def linspace(
 ) -> Any:
     """Each operation is a stage, so none fuses with another, and the bits are NumPy's. A histogram needs that."""
     (count,), endpoint = _sizes(num, "linspace"), bool(endpoint)
-    kind = call(np.result_type, *[x if numbers.is_number(x) else as_array(x) for x in (start, stop)], 0.0)
+    kind = call(np.result_type, *map(weak_or_array, (start, stop)), 0.0)
     first, last = [as_array(converted(x, kind.name)) for x in (start, stop)]
     span, parts = last - first, te.maximum(count - endpoint, 1)
     step = span / parts
@@ -177,6 +180,11 @@ def _grid_line(start: Any, stop: Any, step: Any) -> Any:
     return as_array(call(np.arange, start, stop, step))
 
 
+@RULES.of(np.fromfunction)
+def _fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return current().python.call(function, list(call(np.indices, shape, dtype)), kwargs)
+
+
 @RULES.new(np.vander)
 def _vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
     values = as_array(x)
@@ -196,5 +204,8 @@ RULES |= {
     **{getattr(np, f"{name}_like"): _filled_like(name == "ones") for name in ("zeros", "ones", "empty")},
     np.ndarray: lambda shape, dtype=None, *, order="C": _filled(0)(shape, dtype),
     np.arange: _arange,
+    np.diag_indices: lambda n, ndim=2: (call(np.arange, n),) * fixed(ndim),
+    np.tril_indices: lambda n, k=0, m=None: np.nonzero(call(np.tri, n, m, k, bool)),
+    np.triu_indices: lambda n, k=0, m=None: np.nonzero(~call(np.tri, n, m, k - 1, bool)),
     np.identity: lambda n, dtype=None: _eye(n, dtype=dtype),
 }

@@ -14,16 +14,18 @@ from tecomp.frontends.python.functions.rules import (
     as_array,
     axis_of,
     delivered,
+    forbid,
 )
 from tecomp.frontends.python.operands import (
     NoFormula,
     fixed,
     size_of,
 )
+from tecomp.lang import te
 from tecomp.lang.tensor import Tensor
-from tecomp.ops import joining, shapes
-from tecomp.ops.operands import replaced, shape_argument
-from tecomp.ops.sizes import simplified
+from tecomp.ops import control, elementwise, joining, reductions, shapes, slicing
+from tecomp.ops.operands import replaced, shape_argument, stage
+from tecomp.ops.sizes import Needs, Size, simplified
 
 RULES = Table()
 
@@ -62,6 +64,18 @@ def _append(arr: Any, values: Any, axis: Any = None) -> Any:
     return _concatenate([arr, values], axis)
 
 
+def _origins(counts: Any, size: Size) -> Tensor:
+    """Each position in `range(size)`, as often as `counts` says."""
+    forbid(counts < 0, ValueError, "repeats may not contain negative values.")
+    known, needs = counts.window.known, Needs("repeat")
+    needs.equal(counts.tensor.shape[0], size, "there must be a count for each element")
+    ends = reductions.cumsum(elementwise.maximum(counts.tensor, 0), dtype="int64")
+    total = int(known.sum()) if known is not None else control.size_from(counts.clip(0).sum().tensor, "total", True)
+    marks = te.scatter_add((total + 1,), ends.shape, lambda i: ends(i), lambda i: 1, "marks")
+    passed = reductions.cumsum(marks)
+    return stage("origins", (total,), lambda i: passed(i), needs)
+
+
 @RULES.new(np.repeat, method("repeat"))
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     x = as_array(a)
@@ -71,7 +85,9 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     if not np.can_cast(counts.dtype, np.intp) or counts.ndim > 1:
         raise NoFormula(f"has no formula for counts of {counts.dtype} and rank {counts.ndim}")
     if counts.ndim and counts.size != 1:
-        raise NoFormula("has no formula for a count for each element")
+        return slicing.take(values, _origins(counts, size), axis)
+    if isinstance(repeats, list | tuple):
+        (repeats,) = repeats
     (count,) = shape_argument(size_of(repeats), "repeat: a count")
     copies = shapes.broadcast_to(shapes.expand_dims(values, axis + 1), replaced(values.shape, axis, size, count))
     return shapes.reshape(copies, replaced(values.shape, axis, simplified(size * count)))

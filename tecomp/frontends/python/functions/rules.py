@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tecomp.frontends.python import ufuncs
+from tecomp.frontends.python import numbers, ufuncs
 from tecomp.frontends.python.arrays import Array
 from tecomp.frontends.python.capture import current
 from tecomp.frontends.python.memory import restated
+from tecomp.frontends.python.numbers import Number
 from tecomp.frontends.python.operands import (
     Fresh,
     NoFormula,
@@ -108,6 +109,22 @@ def forbid(condition: Any, error: type[Exception], message: str) -> None:
             raise error(message)
     else:
         current().check(reductions.any(tensor_of(condition)), error, message)
+
+
+def on_samples(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """What NumPy gives for operands of the same types and ranks, with one element each."""
+
+    def sample(x: Any) -> Any:
+        if isinstance(x, Array):
+            return x.dtype.type(0) if x.is_scalar else np.zeros((1,) * x.ndim, x.dtype)
+        return x.kind() if isinstance(x, Number) else x
+
+    with np.errstate(all="ignore"):
+        return function(*map_leaves(sample, args), **options)
+
+
+def weak_or_array(value: Any) -> Any:
+    return value if numbers.is_number(value) else as_array(value)
 
 
 def delivered(result: Any, out: Any) -> Any:

@@ -25,6 +25,7 @@ from tecomp.frontends.python.operands import (
 from tecomp.ir import dtypes
 from tecomp.lang import te
 from tecomp.lang.tensor import Tensor
+from tecomp.ops import control
 from tecomp.ops.operands import stage
 from tecomp.ops.sizes import Needs, Size, simplified
 
@@ -81,13 +82,18 @@ def _binned(x: Any, bins: Any, ends: Any) -> tuple[Tensor, Any]:
     """The bin of each value, and the edges."""
     if isinstance(bins, str) or x.dtype.kind not in "iuf" or x.dtype == np.float16:
         raise NoFormula(f"has no formula for these bins, or for values of {x.dtype}")
-    if as_array(bins).ndim:
-        raise NoFormula("has no formula for uneven bins")
+    if (edges := as_array(bins)).ndim:
+        if edges.ndim > 1 or edges.dtype.kind == "c" or edges.size < 2:
+            raise NoFormula("has no formula for these edges")
+        forbid(edges[:-1] > edges[1:], ValueError, "`bins` must increase monotonically, when an array")
+        return tensor_of(np.where(x == edges[-1], edges.size - 1, np.searchsorted(edges, x, "right")) - 1), edges
+    if as_array(bins).dtype.kind not in "iu":
+        raise TypeError("`bins` must be an integer, a string, or an array")
     low, high, edges = _even_edges(x, bins, ends)
     return _even_places(x, low, high, edges.tensor), edges
 
 
-@RULES.new(np.histogram)
+@RULES.of(np.histogram)
 def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     places, edges = _binned(as_array(a), bins, range)
     size = simplified(edges.tensor.shape[0] - 1)
@@ -97,7 +103,19 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, w
         raise NoFormula("has no formula for weights that are bools")
     else:
         counts = as_array(_tallied(size, places, w.astype(dtypes.widest(w.dtype.name)).tensor)).astype(w.dtype)
-    return counts / (edges[1:] - edges[:-1]).astype(float) / counts.sum() if density else counts, edges
+    counts = counts / np.diff(edges).astype(float) / counts.sum() if density else counts
+    return counts.tensor, edges if edges is bins else edges.tensor
+
+
+@RULES.of(np.bincount)
+def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Tensor:
+    if (values := as_array(x)).ndim != 1 or not np.can_cast(values.dtype, np.intp) or values.size == 0:
+        raise NoFormula("has a formula only for a vector of integers that is not empty")
+    places = values.astype(np.intp)
+    forbid((places.min() < 0) | (minlength < 0), ValueError, "bincount takes no negative numbers")
+    size = control.size_from(tensor_of(np.maximum(places.max() + 1, minlength)), "bins", nonnegative=True)
+    terms = None if weights is None else as_array(weights).astype(float, casting="safe").tensor
+    return _tallied(size, places.tensor, terms)
 
 
 @RULES.new(np.cov)
