@@ -153,7 +153,12 @@ def schedule_contraction(loops: StageLoops, found: Contraction) -> None:
     itemsize = target.vector_bytes // loops.lanes
     panel = max(int(target.l2_bytes * _PANEL_SHARE) // (itemsize * max(depth, most)), tile_columns)
     batch, rows, columns = loops.leaves(found.batch), loops.merge(found.rows), loops.merge(found.columns)
-    if not loops.is_threaded:
+    # A panel that is read in place serves all of a block's rows in turn, while the next one is on its way.
+    by_panel = in_panels and loops.is_threaded and not loops.halos and not sizes.at_most(width, 2 * tile_columns)
+    if by_panel:
+        row_blocks, rows = stage.block(rows, max(panel, tile_rows), tile_rows)
+        column_blocks, columns = stage.spread(columns, panel, tile_columns, tile_columns, [*batch, row_blocks])
+    elif not loops.is_threaded:
         column_blocks, columns = stage.block(columns, panel, tile_columns)
         row_blocks, rows = stage.block(rows, _MOST_ROWS, tile_rows)
     elif few_rows or (not shallow and _is_wide(loops, height, width, tile_columns)):
@@ -168,7 +173,7 @@ def schedule_contraction(loops: StageLoops, found: Contraction) -> None:
     row_tiles, row = stage.split(rows, tile_rows)
     column_tiles, column = stage.split(columns, tile_columns)
     tasks = [*batch, row_blocks, column_blocks]
-    tiles = [column_tiles, row_tiles] if streams else [row_tiles, column_tiles]
+    tiles = [column_tiles, row_tiles] if streams or by_panel else [row_tiles, column_tiles]
     loops.arrange([*tasks, blocks, *tiles, *inside, row, column])
     stage.unroll(row)
     stage.vectorize(column)
@@ -177,7 +182,7 @@ def schedule_contraction(loops: StageLoops, found: Contraction) -> None:
         if not in_panels:
             stage.pack(row, blocks)
         if _packs_rows(loops, found):
-            stage.pack(column, row_tiles)
+            stage.pack(column, blocks if by_panel else row_tiles)
     if needs_blocks(loops) and not sizes.at_most(
         loops.volume(loops.reducing), BLOCK_TERMS * min(depth, _DEPTH // 4), default=True
     ):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tecomp.arith.polynomial import Poly
@@ -27,7 +29,7 @@ _LONGEST_ROW = 16384  # elements; a longer one would leave the cache before its 
 
 
 def prefetch(block: Block) -> Block:
-    return map_statements(block, lambda stmt: (_next_row(_next_tile(stmt)),))
+    return map_statements(block, lambda stmt: (_next_row(_next_panel(_next_tile(stmt))),))
 
 
 def _lines(load: Load, first: Expr, width: int) -> list[Prefetch]:
@@ -67,6 +69,40 @@ def _next_tile(loop: Stmt) -> Stmt:
             first = substitute(load.args[0], {lanes.var: ZERO, vectors.var: ZERO})
             hints += _lines(load, make.add(first, width), width)
     return replace(loop, body=(*hints, *loop.body))
+
+
+def _next_panel(panels: Stmt) -> Stmt:
+    """Tiles of rows take turns on a panel of weights, so memory would idle after the first. Instead, each turn asks for
+    a share of the next panel."""
+    if not isinstance(panels, For) or panels.kind != "serial":
+        return panels
+
+    def hinted(block: Block, turns: For | None) -> Block:
+        result: list[Stmt] = []
+        for stmt in block:
+            inner = turns or (stmt if isinstance(stmt, For) and stmt.kind == "serial" else None)
+            result += _shares(stmt, turns, panels.var) if turns else ()
+            result.append(with_blocks(stmt, functools.partial(hinted, turns=inner)))
+        return tuple(result)
+
+    return replace(panels, body=hinted(panels.body, None))
+
+
+def _shares(step: Stmt, turns: For, panel: Var) -> Iterator[Prefetch]:
+    """For one step of a register tile: one of its vectors, or two if the turns are too few to cover them all."""
+    match step:
+        case For(kind="unrolled", body=(For(kind="unrolled", body=(For(kind="vectorized") as lanes,)) as vectors,)):
+            values = [x.value for x in lanes.body if isinstance(x, Store) and x.buffer.scope == "registers"]
+        case _:
+            return
+    for load in _plain_loads(values):
+        apart, shared = _step(load, panel), load.free.isdisjoint([step.var, turns.var])
+        if shared and load.buffer.scope == "argument" and apart and apart.constant and lanes.var in load.free:
+            count = make.select(make.lt(turns.extent, vectors.bound), 2, 1)
+            first = make.floormod(make.mul(turns.var, count), vectors.bound)
+            for vector in (first, make.add(first, make.sub(count, 1))):
+                here = substitute(load.args[0], {lanes.var: ZERO, vectors.var: vector})
+                yield Prefetch(load.buffer, (make.add(here, apart.constant),))
 
 
 def _next_row(rows: Stmt) -> Stmt:

@@ -95,3 +95,10 @@ def test_an_input_of_unknown_rank_takes_any():
     proto.graph.input[0].type.tensor_type.ClearField("shape")
     model = tecomp.onnx.load(proto)
     assert [model.run(None, {"x": floats(*shape)})[0].shape for shape in [(2, 3, 4), (5,)]] == [(2, 12), (5, 1)]
+
+
+def test_a_product_of_a_flattened_batch_fuses_with_what_follows():
+    text = """(float[b,n,4] x, float[4,4] w, float[4] c) => (float[b,n,4] y) <int64[2] rows = {-1, 4}> {
+        shape = Shape(x) flat = Reshape(x, rows) z = Gemm(flat, w, c) back = Reshape(z, shape) y = Add(back, x) }"""
+    model = agrees(parsed(text), {"x": floats(2, 3, 4), "w": floats(4, 4), "c": floats(4)})
+    assert "scratch between" not in model.explain()

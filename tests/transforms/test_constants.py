@@ -143,3 +143,11 @@ def test_a_constant_under_jit_and_grad():
     W = tecomp.constant(w)
     np.testing.assert_allclose(tecomp.jit(lambda x: x @ W)(x), x @ w, rtol=1e-4, atol=1e-5)
     np.testing.assert_allclose(tecomp.grad(lambda x: (x @ W).sum())(x), np.tile(w.sum(1), (4, 1)), atol=1e-4)
+
+
+def test_each_panel_serves_a_block_of_rows_while_the_next_is_fetched():
+    w, X = floats(700, 300), te.placeholder((700, te.var("n")))
+    kernel = tecomp.build([X, ops.tanh((X.T + 1) @ tecomp.constant(w) / 50)])
+    assert "llvm.prefetch" in kernel.get_source()
+    for x in (floats(700, 13), floats(700, 1100)):
+        np.testing.assert_allclose(kernel(x), np.tanh((x.T + 1) @ w / 50), atol=1e-4)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tecomp import ops
 from tecomp.frontends.onnx.node import Node, with_shape
 from tecomp.frontends.onnx.table import operator
+from tecomp.frontends.rows import by_rows
 from tecomp.ir import dtypes
 from tecomp.lang.tensor import Tensor
 from tecomp.ops.products import matrix_product
@@ -30,13 +31,16 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    total = matrix_product(Needs(node.name), a, b, (bool(transA), bool(transB)), dtypes.working(a.dtype))
-    if alpha != 1:
-        total = total * alpha
-    if c is None or beta == 0:
-        return total
-    offset = node.stretched(ops.astype(c, dtypes.working(c.dtype)), total.shape)
-    return ops.add(total, offset if beta == 1 else offset * beta)
+    def result(rows: Tensor) -> Tensor:
+        total = matrix_product(Needs(node.name), rows, b, (bool(transA), bool(transB)), dtypes.working(a.dtype))
+        if alpha != 1:
+            total = total * alpha
+        if c is None or beta == 0:
+            return total
+        offset = node.stretched(ops.astype(c, dtypes.working(c.dtype)), total.shape)
+        return ops.add(total, offset if beta == 1 else offset * beta)
+
+    return result(a) if transA or (c is not None and c.ndim > 1) else by_rows(result, a)
 
 
 @operator("Einsum")

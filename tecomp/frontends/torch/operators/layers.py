@@ -6,6 +6,7 @@ from typing import Any
 
 from tecomp import ops
 from tecomp.errors import DefinitionError
+from tecomp.frontends.rows import by_rows
 from tecomp.frontends.torch.table import Call, operator
 from tecomp.ir import dtypes
 from tecomp.lang import te
@@ -28,7 +29,7 @@ def _product(call: Call, a: Tensor, b: Tensor, flips: tuple[bool, bool] = (False
 
 @operator("mm bmm mv dot")
 def product(call: Call, a: Tensor, b: Tensor) -> Tensor:
-    return _product(call, a, b)
+    return by_rows(lambda rows: _product(call, rows, b), a) if call.name == "mm" else _product(call, a, b)
 
 
 @operator("addmm baddbmm")
@@ -36,8 +37,11 @@ def product_plus(call: Call, offset: Tensor, a: Tensor, b: Tensor, *, beta: Any,
     def scaled(x: Tensor, gain: Any) -> Tensor:
         return x if isinstance(gain, int | float) and gain == 1 else ops.multiply(x, te.const(gain, x.dtype))
 
-    total = scaled(_product(call, a, b), alpha)
-    return total if isinstance(beta, int | float) and beta == 0 else ops.add(total, scaled(_widened(offset), beta))
+    def result(rows: Tensor) -> Tensor:
+        total = scaled(_product(call, rows, b), alpha)
+        return total if isinstance(beta, int | float) and beta == 0 else ops.add(total, scaled(_widened(offset), beta))
+
+    return result(a) if offset.ndim > 1 else by_rows(result, a)
 
 
 @operator("_softmax _log_softmax")
