@@ -9,19 +9,18 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tecomp import ops
+from tecomp.autodiff.forward import push_forward
 from tecomp.autodiff.gradient import pull_back
 from tecomp.driver.jit import JitFunction, signature_of, static_parameters
-from tecomp.driver.sources import Source, unchanging
+from tecomp.driver.sources import Source, node_of, unchanging
+from tecomp.driver.vmap import vmap
 from tecomp.errors import ArgumentError, public
-from tecomp.frontends.python import numbers
 from tecomp.frontends.python.trees import flatten, unflatten
 from tecomp.frontends.torch_backend import require_torch
 from tecomp.ir import graph
 from tecomp.lang.stages import as_function
 from tecomp.lang.tensor import wrap
 from tecomp.lazy import lazy
-from tecomp.ops.operands import as_tensor
 
 # `torch.compile` keeps only plain values in a graph, so there a bridge goes by its key.
 _bridges: weakref.WeakValueDictionary[str, Bridge] = weakref.WeakValueDictionary()
@@ -67,6 +66,10 @@ class Bridge:
     def pushforward(self) -> Bridge:
         return Bridge(self._compiled(self._tangents, "wanted"))
 
+    @lazy
+    def mapped(self) -> Bridge:
+        return Bridge(self._compiled(self._stacked, "places", "axes"))
+
     def _compiled(self, method: Callable[..., Any], *static: str) -> JitFunction:
         return JitFunction(method, ("fixed", *static), getattr(self._function, "_strict", False))
 
@@ -85,22 +88,27 @@ class Bridge:
         for place, source in zip(inputs, sources, strict=True):
             leaves[place] = source.like_value(source.tensor)
         results = flatten(self._results(unflatten(structure, leaves), fixed))[0]
-        return [source.tensor.node for source in sources], [_node(results[place]) for place in outputs]
+        return [source.tensor.node for source in sources], [node_of(results[place]) for place in outputs]
 
     def _gradients(self, arguments: Any, heads: Mapping[int, Any], fixed: Any, wanted: Sequence[int]) -> Any:
         """By the `wanted` leaves of the arguments, given the cotangents of some leaves of the result."""
         inputs, outputs = self._traced(arguments, fixed, wanted, list(heads))
-        return tuple(map(wrap, pull_back(outputs, [*map(_node, heads.values())], inputs)))
+        return tuple(map(wrap, pull_back(outputs, [*map(node_of, heads.values())], inputs)))
 
     def _tangents(self, arguments: Any, given: Mapping[int, Any], fixed: Any, wanted: Sequence[int]) -> Any:
-        """Of the `wanted` leaves of the result. Gradients are linear in the heads, and this is their transpose."""
+        """Of the `wanted` leaves of the result, given those of some leaves of the arguments."""
         inputs, outputs = self._traced(arguments, fixed, list(given), wanted)
-        heads = [ops.ones_like(wrap(output)).node for output in outputs]
-        return tuple(map(wrap, pull_back(pull_back(outputs, heads, inputs), [*map(_node, given.values())], heads)))
+        return tuple(map(wrap, push_forward(outputs, dict(zip(inputs, map(node_of, given.values()), strict=True)))))
 
+    def _stacked(self, arguments: Any, fixed: Any, places: Sequence[int], axes: Sequence[int]) -> Any:
+        """The results for each slice of these leaves of the arguments."""
+        leaves, structure = flatten(arguments)
 
-def _node(value: Any) -> graph.Tensor:
-    return as_tensor(numbers.formula(value)).node
+        def single(*slices: Any) -> Any:
+            given = dict(zip(places, slices, strict=True))
+            return self._results(unflatten(structure, [*map(given.get, range(len(leaves)), leaves)]), fixed)
+
+        return vmap(single, tuple(axes))(*[leaves[place] for place in places])
 
 
 def _call_by_key(key: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

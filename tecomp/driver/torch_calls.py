@@ -114,14 +114,15 @@ class _Call:
         found = iter(self._bridge.pushforward(self._arguments.filled(tensors), present, self._fixed, wanted))
         return tuple([next(found) if is_real else None for is_real in real])
 
-    def mapped(self, tensors: Sequence[Any], axes: Sequence[int | None], count: int) -> tuple[Any, ...]:
-        pairs = list(zip(tensors, axes, strict=True))
-        rows = [_applied(self, [x if axis is None else x.select(axis, k) for x, axis in pairs]) for k in range(count)]
-        return tuple(map(torch.stack, zip(*rows, strict=True)))
+    def mapped(self, tensors: Sequence[Any], axes: Sequence[int | None]) -> tuple[Any, ...]:
+        along = _present(self._arguments.places, axes)
+        values = self._bridge.mapped(self._arguments.filled(tensors), self._fixed, tuple(along), tuple(along.values()))
+        self.result = _Tree(values, torch.Tensor)
+        return tuple(self.result.taken_from(values))
 
 
-def _present(places: Sequence[int], tensors: Sequence[Any]) -> dict[int, Any]:
-    return {place: x for place, x in zip(places, tensors, strict=True) if x is not None}
+def _present(places: Sequence[int], values: Sequence[Any]) -> dict[int, Any]:
+    return {place: x for place, x in zip(places, values, strict=True) if x is not None}
 
 
 _SIZE_FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -186,5 +187,5 @@ class _Transformable(_Function):
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[int | None], one: _Call, *tensors: Any) -> tuple[Any, Any]:
-        outputs = one.mapped(tensors, axes[1:], info.batch_size)
+        outputs = one.mapped(tensors, axes[1:])
         return outputs, (0,) * len(outputs)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tecomp.ir.expr import Read
 from tecomp.ir.graph import Compute
 from tecomp.ir.traverse import substitute
 from tecomp.lang.tensor import Tensor, wrap
 from tecomp.ops.shapes import reshape
-from tecomp.ops.sizes import product, same
+from tecomp.ops.sizes import Size, product, same
 
 
 def by_rows(function: Callable[[Tensor], Tensor], matrix: Tensor) -> Tensor:
@@ -20,6 +20,12 @@ def by_rows(function: Callable[[Tensor], Tensor], matrix: Tensor) -> Tensor:
     batch = _unflattened(matrix)
     result = function(matrix if batch is None else batch)
     return result if batch is None else reshape(result, (matrix.shape[0], result.shape[-1]))
+
+
+def reshaped(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    """`reshape`, straight from the batch if `x` is a flattened one."""
+    batch = _unflattened(x)
+    return reshape(x if batch is None else batch, shape)
 
 
 def _unflattened(matrix: Tensor) -> Tensor | None:

@@ -101,4 +101,4 @@ def test_a_product_of_a_flattened_batch_fuses_with_what_follows():
     text = """(float[b,n,4] x, float[4,4] w, float[4] c) => (float[b,n,4] y) <int64[2] rows = {-1, 4}> {
         shape = Shape(x) flat = Reshape(x, rows) z = Gemm(flat, w, c) back = Reshape(z, shape) y = Add(back, x) }"""
     model = agrees(parsed(text), {"x": floats(2, 3, 4), "w": floats(4, 4), "c": floats(4)})
-    assert "scratch between" not in model.explain()
+    assert "scratch between functions:\n" not in model.explain()

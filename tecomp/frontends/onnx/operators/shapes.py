@@ -13,6 +13,7 @@ from tecomp.frontends.onnx.constants import constant
 from tecomp.frontends.onnx.node import Node, with_shape
 from tecomp.frontends.onnx.reading import array_of
 from tecomp.frontends.onnx.table import operator
+from tecomp.frontends.rows import reshaped
 from tecomp.ir import dtypes
 from tecomp.lang import te
 from tecomp.lang.tensor import Tensor
@@ -83,7 +84,7 @@ def reshape(node: Node, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tens
         node.check(node.integer(size) == 0 and axis < x.ndim, f"the size {size} on axis {axis} has no meaning")
         return x.shape[axis]
 
-    return ops.reshape(x, [meaning(axis, size) for axis, size in enumerate(node.sizes(shape))])
+    return reshaped(x, [meaning(axis, size) for axis, size in enumerate(node.sizes(shape))])
 
 
 def as_matrix(x: Tensor, axis: int) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tecomp import ops
 from tecomp.errors import DefinitionError
+from tecomp.frontends.rows import reshaped
 from tecomp.frontends.torch.table import Call, operator
 from tecomp.ir import dtypes
 from tecomp.lang import te
@@ -60,7 +61,7 @@ def iota(call: Call, length: Size, *, start: Size, step: Size, requires_grad: bo
 
 @operator("view _unsafe_view _reshape_alias unsqueeze squeeze squeeze.dim squeeze.dims")
 def reshape(call: Call, x: Tensor, *description: Any) -> Tensor:
-    return x if x.ndim == len(call.shape) and all(map(same, x.shape, call.shape)) else ops.reshape(x, call.shape)
+    return x if x.ndim == len(call.shape) and all(map(same, x.shape, call.shape)) else reshaped(x, call.shape)
 
 
 @operator("expand")
