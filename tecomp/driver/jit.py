@@ -16,7 +16,7 @@ from tecomp.driver.routes import Attempts, Route, with_attempt
 from tecomp.driver.trace import Trace, finished
 from tecomp.errors import ArgumentError, DefinitionError, ShapeError, public, warn
 from tecomp.frontends.python import joining, operands, outside, tracing
-from tecomp.frontends.python.capture import Capture, History, Inlined, Options, suspended
+from tecomp.frontends.python.capture import Capture, History, Inlined, Options, retrace, suspended
 from tecomp.frontends.python.steps import parameter
 from tecomp.frontends.python.trees import flatten
 from tecomp.frontends.python.watched import Mode
@@ -130,14 +130,14 @@ class JitFunction(Inlined):
         return result
 
     def _trace(self, arguments: dict[str, Any], options: Options) -> tuple[Trace, Callable[[], Any]]:
-        with tracing.capturing(self._history, options) as capture:
+        def run(capture: Capture) -> tuple[Capture, Trace, Callable[[], Any]]:
             capture.parameters = steps = list(map(parameter, arguments.values()))
             result = self._apply({name: self._adopt(name, step) for name, step in zip(arguments, steps, strict=True)})
             if capture.compares_identity and capture.repeats_an_array:
-                if capture.effects:
-                    raise ArgumentError(f"{self._name} uses `is` and draws, so it cannot be given one array twice")
-                return self._trace(arguments, options._replace(unifies=True))
-            trace, complete = finished(capture, result, self._name)
+                raise retrace(unifies=True)
+            return capture, *finished(capture, result, self._name)
+
+        capture, trace, complete = tracing.captured(self._history, options, run)
         if not capture.unrepeatable:
             names = tuple(arguments)
             self._traces[names] = (trace, *self._traces.get(names, ())[: _MOST_TRACES - 1])

@@ -9,15 +9,19 @@ from tecomp.api.kernel import Kernel
 from tecomp.contract.arguments import variables_of, with_cells
 from tecomp.errors import DefinitionError
 from tecomp.frontends.python import aliasing, tracing
-from tecomp.frontends.python.capture import Capture
+from tecomp.frontends.python.capture import NO_FAILURE, Capture
+from tecomp.frontends.python.failures import raise_noted
 from tecomp.frontends.python.inputs import PLURAL
 from tecomp.frontends.python.memory import Memory
 from tecomp.frontends.python.places import Store
 from tecomp.frontends.python.results import Outputs
 from tecomp.frontends.python.steps import Script, Step, gathered, itself
 from tecomp.ir import graph, make
+from tecomp.ir.control import Control
 from tecomp.ir.expr import Var
 from tecomp.lang import te
+from tecomp.lang.tensor import wrap
+from tecomp.ops import control
 from tecomp.storage.definition import Definition
 
 
@@ -42,7 +46,8 @@ def finished(capture: Capture, result: Any, name: str) -> tuple[Trace, Callable[
     written = [memory for memory in memories if memory.is_written]
     call = Step(itself)
     outputs = Outputs(call, {_node(memory.tensor) for memory in written})
-    checks = [Step(_raise_if, outputs.add(check.failed), check.error, check.message) for check in capture.checks]
+    failure = capture.status["failure"]
+    checks = [] if failure is NO_FAILURE else [Step(raise_noted, outputs.stored(failure), tuple(capture.errors))]
     assignments = [_assignment(store, outputs) for store in stores]
     counts = [_assignment(store, outputs) for store in once]
     returned = outputs.returned(result, name)  # last, since it may be the kernel's whole tuple
@@ -76,11 +81,6 @@ def _assignment(store: Store, outputs: Outputs) -> Step:
     return Step(store.function, store.owner, store.name, outputs.stored(store.value))
 
 
-def _raise_if(failed: Any, error: type[Exception], message: str) -> None:
-    if failed:
-        raise error(message)
-
-
 def _expect(holds: bool, name: str) -> None:
     if not holds:
         raise DefinitionError(
@@ -105,7 +105,8 @@ def _kernel(
     given |= {_node(memory.initial): copy for memory, copy in capture.retired}
     sizes = [size for tensor in given for size in tensor.shape if isinstance(size, Var)]
     plural = [graph.Requirement(make.le(PLURAL, size), "a size of 0 or 1 has its own trace") for size in sizes]
-    roots = _requiring([*outputs, *_own([_node(memory.tensor) for memory in written])], plural)
+    bound = control.bind_sizes(list(map(wrap, [*outputs, *_own([_node(memory.tensor) for memory in written])])))
+    roots = _requiring([tensor.node for tensor in bound], plural)
     news, updates = roots[: len(outputs)], roots[len(outputs) : len(outputs) + len(written)]
     operations = graph.operations(roots)
     given |= {tensor.node: step for tensor, step in capture.scalars.items() if tensor.node.op in set(operations)}
@@ -134,7 +135,7 @@ def _requiring(roots: list[graph.Tensor], requirements: Sequence[graph.Requireme
     order = {op: place for place, op in enumerate(graph.operations(roots))}
     last = max(roots, key=lambda root: order[root.op])
     op = last.op
-    if isinstance(op, graph.Compute | graph.Scatter):
+    if isinstance(op, graph.Compute | graph.Scatter | Control):
         twin = op.rebuilt(graph.Rewriting(op.expressions(), tuple, tuple))
         replacements = dict(zip(op.outputs, twin.outputs, strict=True))
     else:

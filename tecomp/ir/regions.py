@@ -39,9 +39,14 @@ def loop_of(
 
 
 def branch_of(
-    condition: Expr, flag: Tensor | None, then: Body, otherwise: Body, location: Location | None
+    condition: Expr,
+    flag: Tensor | None,
+    then: Body,
+    otherwise: Body,
+    location: Location | None,
+    since: int | None = None,
 ) -> list[Tensor]:
-    age = next_serial()
+    age = since or next_serial()
     firsts, seconds = [with_sizes_bound(arm(), age) for arm in (then, otherwise)]
     _check_alike(firsts, seconds, "one arm of a branch gives {}, but the other gives {}")
     differing = [k for k, first in enumerate(firsts) if first is not seconds[k] or _is_made_since(first, age)]

@@ -87,8 +87,16 @@ def while_loop(
     return loop(0, None, 1, trip, [as_tensor(condition(*carried)), *carried], running=0, name="trip")[1:]
 
 
-def branch(predicate: Any, then: Callable[[], Sequence[Tensor]], otherwise: Callable[[], Sequence[Tensor]]) -> Tensors:
-    """`then() if predicate else otherwise()`. Only the chosen one is computed."""
+def branch(
+    predicate: Any,
+    then: Callable[[], Sequence[Tensor]],
+    otherwise: Callable[[], Sequence[Tensor]],
+    since: int | None = None,
+) -> Tensors:
+    """`then() if predicate else otherwise()`. Only the chosen one is computed.
+
+    With `since`, a serial number, the arms also hold the stages that were made after it.
+    """
     is_on_sizes = isinstance(predicate, Expr) and predicate.dtype == "bool" and is_on_integers(predicate.node)
     flag = None if is_on_sizes else as_tensor(predicate).node
     if flag:
@@ -98,7 +106,7 @@ def branch(predicate: Any, then: Callable[[], Sequence[Tensor]], otherwise: Call
         return lambda: tensor_nodes(arm(), "the result of a branch")
 
     condition = predicate.node if is_on_sizes else ir.TRUE
-    return tuple(map(wrap, branch_of(condition, flag, traced(then), traced(otherwise), user_location())))
+    return tuple(map(wrap, branch_of(condition, flag, traced(then), traced(otherwise), user_location(), since)))
 
 
 def size_from(value: Any, name: str = "size", nonnegative: bool = False) -> Size:

@@ -208,7 +208,7 @@ def test_a_failed_call_leaves_the_function_usable():
         (lambda: tecomp.jit(lambda x: x, static=0), tecomp.DefinitionError, "names"),
         (lambda: tecomp.jit(3), tecomp.DefinitionError, "function"),
         (lambda: tecomp.jit(lambda x: [{x}])(X), tecomp.DefinitionError, r"result\[0\]"),
-        (lambda: tecomp.jit(lambda x: x if x.sum() > 0 else -x)(X), tecomp.DefinitionError, "branch"),
+        (lambda: tecomp.jit(lambda x: sorted(x[0]))(X), tecomp.DefinitionError, "branch"),
     ],
 )
 def test_misuse_is_explained(call, error, words):

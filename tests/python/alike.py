@@ -1,6 +1,10 @@
 """The plain function is the oracle."""
 
 import copy
+import itertools
+import linecache
+import math
+import textwrap
 import warnings
 
 import numpy as np
@@ -30,6 +34,15 @@ def alike(function, *calls, strict=True):
             assert_same(traced(*mine), function(*theirs))
         assert_same(mine, theirs)
     return traced
+
+
+def defined(text, parameters="x"):
+    """A function with this body, whose source can be found."""
+    source = f"def f({parameters}):\n{textwrap.indent(textwrap.dedent(text), '    ')}\n"
+    file, scope = f"<function {hash(source)}>", {"np": np, "itertools": itertools, "math": math}
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    exec(compile(source, file, "exec"), scope)
+    return scope["f"]
 
 
 def trace_count(traced):

@@ -87,8 +87,7 @@ def test_identity():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda a, b: 1 if a.sum() == b.sum() else 0,
-        lambda a, b: a.sum() in [b.sum()],
+        lambda a, b: [x for x in a if x == b[0]],
         lambda a, b: {3.0: 1}.get(a.sum(), 0),
         lambda a, b: f"{a.sum()}",
         lambda a, b: str(a),

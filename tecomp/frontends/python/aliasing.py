@@ -56,6 +56,8 @@ def _on_one_grid(group: Sequence[Array]) -> bool:
 
 def overlapping(root: View) -> list[View]:
     """The inputs that must become one with `root`, which comes first."""
+    if root.root_memory.source is None:
+        return [root]
     group, rest = [root], [other for other in current().inputs if other.memory is not None and other is not root]
     for member in group:
         near = [other for other in rest if _meet(_source(member).value, _source(other).value)]

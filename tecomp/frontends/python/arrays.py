@@ -84,6 +84,7 @@ class Array(Tensor, Traced):
     def __init__(self, view: View, is_scalar: bool = False, on_host: bool = False) -> None:
         self._capture, self._view, self.is_scalar, self.on_host = current(), view, is_scalar, on_host
         self._capture.arrays[id(self)] = self
+        self.born = 0 if view.given else view.born
         self.taken_by: tuple[Array, Any] | None = None  # the array and the key whose subscript it is
 
     @property
@@ -203,7 +204,7 @@ class Array(Tensor, Traced):
 
     @public
     def __bool__(self) -> bool:
-        return bool(self.fixed("a branch", bool))
+        return bool(self.fixed(numbers.HIDDEN_BRANCH, bool))
 
     @public
     def __index__(self) -> int:

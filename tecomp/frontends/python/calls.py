@@ -14,6 +14,7 @@ from tecomp.errors import public
 from tecomp.frontends.python import attributes, dispatch, draws, libraries, operands, outside, reports
 from tecomp.frontends.python.arrays import Array, method
 from tecomp.frontends.python.capture import Inlined, Traced, active, as_user, current
+from tecomp.frontends.python.flow import distribution
 from tecomp.frontends.python.functions import FIXED_PARAMETERS
 from tecomp.frontends.python.libraries import Behaviour
 from tecomp.frontends.python.numbers import Number
@@ -83,8 +84,10 @@ def _is_followed(function: Any) -> bool:
 
 
 def _run(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
-    capture = current()
-    return (function if capture.is_own_function(function) else capture.scopes.followed(function))(*args, **options)
+    followed = current().scopes.followed(function)
+    if followed.__code__ is function.__code__ and distribution.has_choice((args, options)):  # `is` would be wrong
+        return distribution.on_cases(function, args, options)
+    return followed(*args, **options)
 
 
 def _construct(kind: type, args: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -100,6 +103,8 @@ def _construct(kind: type, args: Sequence[Any], options: dict[str, Any]) -> Any:
 
 def _call_library(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
     owner, package = getattr(function, "__self__", None), libraries.package_of(function)
+    if distribution.has_choice((args, options)) and not reports.is_reporter(function):
+        return distribution.on_cases(function, args, options)
     if isinstance(function, Hashable) and function in BUILTINS:
         return BUILTINS[function](*args, **options)
     if reports.is_reporter(function):

@@ -24,12 +24,13 @@ from tecomp.lang.tensor import Tensor
 
 if TYPE_CHECKING:
     from tecomp.frontends.python.arrays import Array
-    from tecomp.frontends.python.memory import Memory, View
+    from tecomp.frontends.python.memory import Memory, Region, View
     from tecomp.frontends.python.places import Places
     from tecomp.frontends.python.scopes import Scopes
     from tecomp.frontends.python.watched import Watched
 
-E = TypeVar("E", bound=Exception)
+E = TypeVar("E", bound=BaseException)
+NO_FAILURE = 2**31
 
 _active: ContextVar[Capture | None] = ContextVar("capture", default=None)
 
@@ -52,14 +53,17 @@ class Options(NamedTuple):
     strict: bool = False
     pins_ones: bool = False  # a size that is a formula, and is 1 in this call, is a constant, and so broadcasts
     unifies: bool = False  # an array that is reached twice is one object
+    settles_early: bool = False  # which arrays share memory is found out before each branch and loop
+    exact: frozenset[Hashable] = frozenset()  # the branches and loops that keep arrays apart; see `flow.forms`
+    unrolled: frozenset[Hashable] = frozenset()  # the loops that cannot be recorded
+    drawn: tuple[Any, ...] = ()  # what an abandoned trace of this call has already drawn
 
 
-class Check(NamedTuple):
-    """If the boolean `failed` of rank 0 holds, the call raises `error(message)`."""
+class Retrace(BaseException):
+    """The function must be traced again, with these options."""
 
-    failed: Tensor
-    error: type[Exception]
-    message: str
+    def __init__(self, options: Options) -> None:
+        self.options = options
 
 
 class Traced:
@@ -84,6 +88,10 @@ class Interpreter(Protocol):
 
     def call_numpy(self, function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any: ...
     def call(self, function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any: ...
+    def callee(self, function: Any) -> Any: ...
+    def on_cases(self, function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any: ...
+    def plain_type(self, value: Any) -> type: ...
+    def fail(self, condition: Any, error: Exception) -> None: ...
     def get_attribute(self, owner: Any, name: str) -> Any: ...
     def call_special(self, owner: Any, name: str, args: Sequence[Any], options: dict[str, Any]) -> Any: ...
 
@@ -96,7 +104,8 @@ class Capture:
         self.kernel_guards: list[Step] = []  # those that a kernel's native entry makes by itself
         self.expectations: list[Step] = []  # on what was drawn, when it is too late to trace again
         self.effects: list[Step] = []  # in order
-        self.checks: list[Check] = []
+        self.errors: list[Exception] = []  # that data may cause
+        self.status: dict[str, Any] = {"failure": NO_FAILURE}  # the position of the first of them that it did cause
         self.variables: dict[ir.Var, Step] = {}
         self.arguments: set[ir.Var] = set()  # those of them that are numbers passed to the function
         self.inputs: list[View] = []  # the arrays of the call
@@ -106,11 +115,18 @@ class Capture:
         self.watched: dict[int, Watched] = {}  # likewise
         self.arrays: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
         self.constants: dict[int, View] = {}  # arrays made while tracing, by the id of what owns their memory
-        self.formulas: dict[Hashable, Tensor] = {}  # equal ones are one tensor
-        self.writes = 0
+        self.formulas: dict[Hashable, Any] = {}  # what is known of tensors, and is so made only once
+        self.writes = self.epoch = 0
+        self.regions: list[Region] = []  # the recorded branches and loops around the running code, the innermost last
+        self.assumed: dict[ir.Expr, bool] = {}  # their conditions
+        self.ranges: dict[ir.Var, Sequence[ir.Expr]] = {}  # the ends of each loop's index
+        self.merged: weakref.WeakSet[Memory] = weakref.WeakSet()  # see `sharing`
+        self.unrollable: set[Hashable] = set()  # the recorded loops that could have been unrolled
+        self.copies = 1  # that the unrolled loops around make of the running code
+        self.is_catching = self.can_unroll = False
         self.python_stages: list[str] = []
         self.reporting: types.FrameType | None = None  # the user's frame, while it makes the arguments of `print`
-        self.refused: Exception | None = None
+        self.refused: BaseException | None = None
         self.unrepeatable = ""  # why no guard can tell whether another call would do the same
         self.compares_identity = self.repeats_an_array = self.has_size_formulas = False
         self._steps: dict[ir.Expr, Any] = {}
@@ -158,8 +174,13 @@ class Capture:
     def cannot_repeat(self, reason: str) -> None:
         self.unrepeatable = self.unrepeatable or at_line(reason)
 
-    def check(self, failed: Tensor, error: type[Exception], message: str) -> None:
-        self.checks.append(Check(failed, error, at_line(message)))
+    def check(self, failed: Any, error: type[Exception], message: str) -> None:
+        """If `failed` holds, the call raises `error(message)`. It is a bool: Python's, a formula or a tensor."""
+        self.python.fail(failed, error(at_line(message)))
+
+    def forget_views(self) -> None:
+        """A view that a body reads must be taken inside it, or it would be stored."""
+        self.writes, self.epoch = self.writes + 1, self.epoch + 1
 
     def step_of(self, root: ir.Expr) -> Step | None:
         """How Python computes a formula of sizes and numbers, with integers of any width. None if it cannot."""
@@ -227,10 +248,14 @@ def refusal(message: str) -> DefinitionError:
     return noted(DefinitionError(at_line(message)))
 
 
+def retrace(**changes: Any) -> Retrace:
+    return noted(Retrace(current().options._replace(**changes)))
+
+
 def noted(error: E) -> E:
     """An error that the plain function would not meet. It ends the trace even if the function catches it."""
     if (capture := _active.get()) is not None:
-        capture.refused = capture.refused or error
+        capture.refused = error if isinstance(error, Retrace) else capture.refused or error
     return error
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -34,10 +35,12 @@ def call_method(owner: Watched, name: str, args: Sequence[Any], options: dict[st
         if special and not options and (found := special(subject, *args)) is not NotImplemented:
             return found
         if name in _APPENDING and subject.mode is not Mode.ARGUMENT:
-            places.grown.add(id(target))
+            places.grown.setdefault(id(target), functools.partial(_refill, target, None, list(target)))
+            places.rearrangements += 1
             getattr(_base(target), name)(target, *map_leaves(_real, args))
             return owner if name == "__iadd__" else None
         if name in _REARRANGING:
+            places.rearrangements += 1
             places.copies[id(target)] = copy = _contents(subject)
             for key in [key for key in places.stores if key[0] == id(target)]:
                 del places.stores[key]

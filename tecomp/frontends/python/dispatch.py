@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from tecomp.errors import TecompError
-from tecomp.frontends.python import functions, libraries, numbers, outside, writes
+from tecomp.errors import BoundsError, ShapeError, TecompError
+from tecomp.frontends.python import functions, libraries, library_stages, masks, numbers, outside, writes
 from tecomp.frontends.python.arrays import Array, method
 from tecomp.frontends.python.capture import at_line, current, noted, refusal, suspended
-from tecomp.frontends.python.masks import Selection
-from tecomp.frontends.python.memory import View, constant_view, evaluated, fresh, restated
+from tecomp.frontends.python.flow.choices import Choice
+from tecomp.frontends.python.memory import Memory, View, constant_view, evaluated, fresh, restated, stand_in
 from tecomp.frontends.python.numbers import Number
 from tecomp.frontends.python.operands import Fresh, NoFormula, Viewed, Written
-from tecomp.frontends.python.steps import Step, calling
+from tecomp.frontends.python.steps import Step, as_step, calling, value_of
 from tecomp.frontends.python.trees import assemble, flatten, map_leaves, unflatten
 from tecomp.frontends.python.watched import Mode, Watched, subject_of
 from tecomp.ir import make
@@ -80,19 +80,13 @@ def _step_of(leaf: Any) -> Any:
         return leaf.window.step
     if isinstance(leaf, Number) and leaf.step is not None:
         return leaf.step
-    if isinstance(leaf, Symbolic):
-        return stand_in(leaf.formula if isinstance(leaf, Number) else leaf)
+    if isinstance(leaf, Expr):
+        return Step(numbers.weak_kind(leaf), 1).marked(data=True)
+    if isinstance(leaf, Tensor):
+        return stand_in(leaf)
     if isinstance(leaf, Watched):
         return subject_of(leaf).step or subject_of(leaf).target
     return np.array(leaf, order="K") if isinstance(leaf, np.ndarray) else leaf
-
-
-def stand_in(value: Any) -> Step:
-    """For a value that NumPy cannot compute: one of its type and shape."""
-    if isinstance(value, Expr):
-        return Step(numbers.weak_kind(value), 1).marked(data=True)
-    sizes = [current().step_of(size) or 2 for size in value.node.shape]
-    return calling(np.zeros, [sizes, value.dtype], {}).marked(data=True)
 
 
 def traced(tensor: Tensor, is_scalar: bool = False) -> Array:
@@ -105,21 +99,19 @@ def untraced(value: Any) -> Any:
     if isinstance(value, Array):
         known = value.window.known
         return value.tensor if known is None else known.copy()
-    if isinstance(value, Selection):
-        raise value.refusal()
     return numbers.formula(value)
 
 
 def call_numpy(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
     call = _Call(function, args, options)
     leaves = call.leaves
+    if any(type(x) is Choice for x in leaves):
+        return current().python.on_cases(function, call.args, call.options)
     if not any(map(_varies, leaves)):
         return _now(call)
     if any(map(_is_index, leaves)) or (scope.in_formula() and not any(isinstance(x, Watched) for x in leaves)):
         args, options = call.with_leaves([x.tensor if isinstance(x, Array) and x.ndim else untraced(x) for x in leaves])
         return function(*args, **options)
-    if any(isinstance(x, Selection) for x in leaves) and function is not operator.setitem:
-        return _on_selection(call)
     rule = functions.rule_for(function)
     reason = "has no formula"
     if rule and not _is_scalar_work(call):
@@ -130,7 +122,8 @@ def call_numpy(function: Any, args: Sequence[Any], options: dict[str, Any]) -> A
             if any(isinstance(x, Watched) for x in leaves):
                 raise NoFormula(f"has no formula for {outside.describe_first(leaves)}")
             functions.bind(rule, call.args, call.options)
-            return _result(call, rule(*call.args, **call.options))
+            shortcut = None if call.options else masks.in_place(function, call.args)
+            return _result(call, rule(*call.args, **call.options) if shortcut is None else shortcut)
         except NoFormula as missing:
             reason = str(missing)
         except (TecompError, TypeError, ValueError, IndexError, OverflowError) as error:
@@ -142,12 +135,14 @@ def call_numpy(function: Any, args: Sequence[Any], options: dict[str, Any]) -> A
 def _blame(call: _Call, error: Exception) -> None:
     """The function may catch the error, which is right only if NumPy raises it too."""
     if isinstance(error, TecompError):
-        noted(error)
+        if not isinstance(error, ShapeError | BoundsError):
+            noted(error)
         return
     try:
         evaluated(call.on_copies())
     except type(error):
-        current().cannot_repeat(f"{call.name} raised {type(error).__name__}")
+        if not current().regions:
+            current().cannot_repeat(f"{call.name} raised {type(error).__name__}")
         return
     except Exception:
         pass
@@ -157,19 +152,11 @@ def _blame(call: _Call, error: Exception) -> None:
 def _varies(leaf: Any) -> bool:
     if isinstance(leaf, Watched):
         return subject_of(leaf).is_opaque
-    return leaf.window.known is None if isinstance(leaf, Array) else isinstance(leaf, Symbolic | Selection)
+    return leaf.window.known is None if isinstance(leaf, Array) else isinstance(leaf, Symbolic)
 
 
 def _is_index(leaf: Any) -> bool:
     return not isinstance(leaf, Number) and is_indexed(leaf)
-
-
-def _on_selection(call: _Call) -> Any:
-    selection = next(x for x in call.leaves if isinstance(x, Selection))
-    ufunc = functions.ufunc_of(call.function)
-    if ufunc is None:
-        raise selection.refusal()
-    return selection.__array_ufunc__(ufunc, "__call__", *call.args, **call.options)
 
 
 def _is_scalar_work(call: _Call) -> bool:
@@ -190,10 +177,30 @@ def _is_scalar_work(call: _Call) -> bool:
 def _now(call: _Call) -> Any:
     operands = {id(x.window.known): x for x in call.leaves if isinstance(x, Array)}
     args, options = call.with_leaves([x.window.known if isinstance(x, Array) else x for x in call.leaves])
-    if call.function is not operator.getitem:
-        for array in operands.values():
-            array.window.root_memory.version += 1
-    return map_leaves(lambda x: operands[id(x)] if id(x) in operands else constant(x), call.function(*args, **options))
+    arrays = [] if call.function is operator.getitem else list(operands.values())
+    watched = [
+        (x, now, now.copy())
+        for x in arrays
+        if _needs_traced_writes(x.window.root_memory)
+        if (now := x.window.known) is not None
+    ]
+    for array in arrays:
+        array.window.root_memory.version += 1
+    result = call.function(*args, **options)
+    changed = [(x, now, old) for x, now, old in watched if now.tobytes() != old.tobytes()]
+    if not changed:
+        return map_leaves(lambda x: operands[id(x)] if id(x) in operands else constant(x), result)
+    for _, now, old in changed:
+        np.copyto(now, old)
+    for root in {array.window.lineage[0] for array, _, _ in changed}:
+        writes.make_traced(root)
+    return call_numpy(call.function, call.args, call.options)
+
+
+def _needs_traced_writes(memory: Memory) -> bool:
+    """Whether a write to this constant may not happen, or may happen many times, or may reach another array."""
+    regions = current().regions
+    return memory.is_a_source or (bool(regions) and memory.born < regions[-1].age)
 
 
 def constant(value: Any) -> Any:
@@ -261,16 +268,19 @@ def call_in_python(function: Any, args: Sequence[Any], options: dict[str, Any], 
 
 def _in_python(call: _Call, reason: str, has_effect: bool = False) -> Any:
     capture, arrays = current(), [x for x in call.leaves if isinstance(x, Array)]
-    for selection in [x for x in call.leaves if isinstance(x, Selection)]:
-        raise selection.refusal()
     step = _guarding_operands(call)
-    if step.data:
+    if has_effect and (step.data or capture.regions):
         raise refusal(
-            f"{call.name} {reason}, so it cannot take values that depend on an argument's elements; write it with "
-            "other NumPy functions or te.compute, run it with te.callback, or call it outside the jit function"
+            f"{call.name} must run in Python, in order, so it cannot depend on data or be in a compiled loop or "
+            "branch; draw all the values into an array beforehand, or call it outside the jit function"
         )
+    target = None if has_effect else library_stages.target_of(call.function, call.args, call.options)
+    if step.data or isinstance(target, Array):
+        return _in_library(call, reason, target)
     if has_effect:
         step.drawn = True
+        if len(capture.effects) < len(capture.options.drawn):
+            step.preset(capture.options.drawn[len(capture.effects)])
         capture.effects.append(step)
     elif any(array.ndim and array.window.known is None for array in arrays) and call.function not in _CONVERSIONS:
         capture.note_python_stage(f"{call.name} {reason}, so it runs in Python at each call")
@@ -286,6 +296,47 @@ def _in_python(call: _Call, reason: str, has_effect: bool = False) -> Any:
     result = outside.adopt(step, call.name, Mode.SIZED_RESULT if varies else Mode.RESULT)
     _forbid_hidden_aliases(call, flatten(value)[0], flatten(result)[0], arrays)
     return result
+
+
+def _in_library(call: _Call, reason: str, target: Any) -> Any:
+    capture = current()
+    operands = list({id(x): x for x in call.leaves if isinstance(x, Array | Number) and _varies(x)}.values())
+    is_on_indices = all(isinstance(x, Number) and x.node.pure for x in operands)
+    if library_stages.sees_memory(call.function, call.options) or (is_on_indices and capture.can_unroll):
+        raise refusal(f"{call.name} {reason}, and cannot run in NumPy on a copy; call it outside the jit function")
+    if target is not None and not any(target is x for x in operands):
+        raise refusal(f"{call.name} {reason}, and cannot write to this array; assign its result instead")
+    function, structure = call.function, call._structure
+    if type(function) is Step:  # a method
+        capture.require(Step(operator.is_, as_step(function.operands[0]), value_of(function.operands[0])))
+        function = function.value
+    places = {id(x): at for at, x in enumerate(operands)}
+    parts = [(places[id(x)], None) if id(x) in places else (None, _real(x)) for x in call.leaves]
+
+    def run(*values: Any) -> Any:
+        args, options = unflatten(structure, [real if at is None else values[at] for at, real in parts])
+        return function(*args, **options)
+
+    result = library_stages.staged(run, operands, target, call.name)
+    capture.note_python_stage(f"{call.name} {reason}, so it runs in Python at each call")
+    if target is None:
+        return result
+    target[...] = result[0]
+    return target if result[1] is ... else result[1]
+
+
+def _real(leaf: Any) -> Any:
+    """An operand that is the same at each call."""
+    if isinstance(leaf, Watched):
+        target, step = subject_of(leaf)[:2]
+        if step is not None:
+            current().require(Step(operator.is_, step, target))
+        elif not outside.is_code(target):
+            raise refusal(f"a {type(target).__name__} that the function made cannot be given to a library")
+        return target
+    if current().is_own_function(leaf):
+        raise refusal("a function that is defined under jit cannot be given to a library; define it outside")
+    return untraced(leaf)
 
 
 def _guarding_operands(call: _Call) -> Step:

@@ -24,6 +24,8 @@ def call_once(owner: Any, name: str, args: Sequence[Any], options: dict[str, Any
             rest = {key: value for key, value in options.items() if key != "axis"}
             return first.take(call_once(owner, name, [first.shape[axis], *args[1:]], rest), axis)
         if name != "choice" and len(args) == 1:  # NumPy shuffles an array as it would its positions
+            if name == "shuffle" and first.size == 0:
+                return None
             shuffled = first.take(call_once(owner, "permutation", [first.shape[axis]], {}), axis)
             return shuffled if name == "permutation" else first.__setitem__(..., shuffled)
     if name == "shuffle" and isinstance(target_of(first), list):

@@ -10,7 +10,7 @@ import numpy as np
 from tecomp.frontends.python import masks, ufuncs
 from tecomp.frontends.python.arrays import Array
 from tecomp.frontends.python.inputs import new_input
-from tecomp.frontends.python.masks import Selection
+from tecomp.frontends.python.memory import restated
 from tecomp.frontends.python.numbers import Number
 from tecomp.frontends.python.operands import Fresh, NoFormula, Viewed, Written, converted, size_of, spread, tensor_of
 from tecomp.frontends.python.steps import Step
@@ -19,7 +19,6 @@ from tecomp.ir import dtypes
 from tecomp.lang.expr import Symbolic
 from tecomp.lang.tensor import Tensor
 from tecomp.ops import elementwise
-from tecomp.ops.sizes import Needs
 from tecomp.ops.slicing import subscript
 
 _COMBINERS: dict[Any, str] = {
@@ -43,23 +42,37 @@ class _Key:
         )
         self.has_ellipsis = any(item is Ellipsis for item in self.items)
 
-    def positions(self, x: Tensor) -> tuple[Any, ...] | None:
-        """The items with each mask as the positions that it selects. None if only the kernel can find those."""
+    @property
+    def is_plain(self) -> bool:
+        return masks.is_plain(self.items, self.masks)
+
+    def _mask_step(self, at: int) -> Step | None:
+        """None if only the kernel can find the positions that the mask selects."""
+        given = self._given[at]
+        step = given.window.step if isinstance(given, Array) else Step(np.array, given)
+        has_symbols = not isinstance(given, Array) and any(isinstance(leaf, Symbolic) for leaf in flatten(given)[0])
+        return None if step.data or has_symbols or not self.items[at].ndim else step
+
+    @property
+    def selects_by_data(self) -> bool:
+        return self.is_plain and self._mask_step(self.masks[0]) is None
+
+    def positions(self, x: Tensor) -> tuple[Any, ...]:
+        """The items with each mask as the positions that it selects."""
         items = list(self.items)
         for at in reversed(self.masks):
-            given, mask = self._given[at], self.items[at]
-            step = given.window.step if isinstance(given, Array) else Step(np.array, given)
-            if step.data or any(isinstance(leaf, Symbolic) for leaf in flatten(given)[0] if leaf is not given):
-                return None
-            first = masks.first_axis(self.items, at, x.ndim)
-            needs = Needs("index")
-            needs.equal_shapes(x.shape[first : first + mask.ndim], mask.shape, "a mask must match the axes it indexes")
-            if isinstance(given, Array) and given.window.known is None:
+            given, mask, step = self._given[at], self.items[at], self._mask_step(at)
+            needs = masks.fitting(x, self.items, at)
+            if not mask.ndim:
+                raise NoFormula("has no formula for an index that is one bool")
+            if step is None:
+                columns = masks.coordinates(mask)
+            elif isinstance(given, Array) and given.window.known is None:
                 found = new_input(Step(np.argwhere, step), "positions", symbolic=True, data=False).tensor
+                columns = [found[:, axis] for axis in range(mask.ndim)]
             else:
-                found = tensor_of(np.argwhere(step.value))
-            found = masks.requiring(found, needs)
-            items[at : at + 1] = [found[:, axis] for axis in range(mask.ndim)]
+                columns = list(map(tensor_of, np.nonzero(step.value)))
+            items[at : at + 1] = [restated(column, column.shape, needs) for column in columns]
         return tuple(items)
 
 
@@ -67,7 +80,7 @@ def _item(item: Any) -> Any:
     if isinstance(item, Array):
         return size_of(item) if item.on_host and item.dtype.kind in "iu" else item.tensor
     if isinstance(item, Number):
-        return item.formula if item.node.pure else tensor_of(item)
+        return item.formula if item.node.pure and item.kind is not bool else tensor_of(item)
     if isinstance(item, slice):
         return size_of(item)
     if isinstance(item, list | tuple | range) and not len(item):
@@ -77,9 +90,9 @@ def _item(item: Any) -> Any:
 
 def get(array: Array, key: Any) -> Any:
     parsed = _Key(key)
+    if parsed.selects_by_data:
+        return masks.select(array.tensor, parsed.items, parsed.masks[0])
     items = parsed.positions(array.tensor)
-    if items is None:
-        return masks.select(array.tensor, parsed.items, parsed.masks)
     select = functools.partial(subscript, key=items)
     if parsed.copies or array.is_scalar or (len(items) == array.ndim and all(map(_is_position, items))):
         result = select(array.tensor)
@@ -95,13 +108,11 @@ def assign(array: Any, key: Any, value: Any) -> Written | None:
     target, parsed = ufuncs.writable(array), _Key(key)
     if isinstance(value, Array) and value.taken_by and value.taken_by[0] is array and value.taken_by[1] is key:
         return None  # the end of `a[s] += v`, whose write has gone through the view
-    new = value if isinstance(value, Selection) else converted(value, target.dtype.name)
-    by_mask = masks.is_plain(parsed.items, parsed.masks) and (isinstance(new, Selection) or not new.ndim)
-    items = None if by_mask else parsed.positions(target.tensor)
-    if items is None:
-        return Written(target, lambda old: masks.assign(old, parsed.items, parsed.masks, new))
-    if isinstance(new, Selection):
-        raise new.refusal()
+    dtype = target.dtype.name
+    if parsed.selects_by_data or (parsed.is_plain and not tensor_of(value).ndim):
+        given = value.tensor if isinstance(value, Array) else converted(value, dtype)
+        return Written(target, lambda old: masks.assign(old, parsed.items, parsed.masks[0], given, dtype))
+    new, items = converted(value, dtype), parsed.positions(target.tensor)
 
     def change(old: Tensor) -> tuple[Tensor, Tensor]:
         elements = subscript(old, items)
@@ -114,7 +125,7 @@ def at(ufunc: np.ufunc, array: Any, key: Any, *operand: Any) -> Written:
     """`ufunc.at`, in which an element that is named twice is changed twice."""
     target = ufuncs.writable(array)
     items = _Key(key).positions(target.tensor)
-    if ufunc not in _COMBINERS or items is None or len(operand) != 1:
+    if ufunc not in _COMBINERS or len(operand) != 1:
         raise NoFormula("has no formula")
     value, dtype, combine = tensor_of(operand[0]), target.dtype.name, _COMBINERS[ufunc]
     if type(operand[0]) is int and dtypes.is_integer(dtype) and np.array(operand[0]).astype(dtype) == operand[0]:

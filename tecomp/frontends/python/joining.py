@@ -7,15 +7,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tecomp.frontends.python import dispatch, layouts, outside, tracing
-from tecomp.frontends.python.capture import History, Inlined, Options, Traced, active
+from tecomp.frontends.python.capture import Capture, History, Inlined, Options, Traced, active
 from tecomp.frontends.python.numbers import Number
 from tecomp.frontends.python.results import as_symbols
 from tecomp.frontends.python.steps import value_of
-from tecomp.frontends.python.trees import flatten, map_leaves
+from tecomp.frontends.python.trees import flatten, map_leaves, unflatten
 from tecomp.frontends.python.watched import Watched
 from tecomp.lang import scope
 from tecomp.lang.expr import Symbolic
 from tecomp.lang.tensor import Tensor
+from tecomp.ops import control
 from tecomp.ops.operands import as_tensor, is_array
 
 
@@ -37,12 +38,17 @@ def call(function: Inlined, args: Sequence[Any], options: dict[str, Any], plain:
         return as_symbols(function._inline(*map_leaves(_entering, (args, options))))
     if scope.in_formula() and not isinstance(plain, Inlined):
         return plain(*args, **options)
-    with tracing.capturing(History(), Options(joins=True)):
+
+    def run(capture: Capture) -> Any:
         result = as_symbols(function._inline(*map_leaves(_entering, (args, options))))
         stores, once = tracing.finish()
         for store in (*stores, *once):
             store.function(value_of(store.owner), store.name, as_symbols(store.value))
-        return result
+        leaves, structure = flatten(result)
+        bound = iter(control.bind_sizes([leaf for leaf in leaves if isinstance(leaf, Tensor)]))
+        return unflatten(structure, [next(bound) if isinstance(leaf, Tensor) else leaf for leaf in leaves])
+
+    return tracing.captured(History(), Options(joins=True), run)
 
 
 def _entering(leaf: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tecomp.frontends.python.capture import current, refusal
+from tecomp.frontends.python.capture import Capture, current, refusal
 from tecomp.frontends.python.memory import Memory, View, evaluated
 from tecomp.frontends.python.steps import Step, gathered
 from tecomp.ir import dtypes, make
@@ -16,9 +16,20 @@ from tecomp.lang.tensor import Tensor
 
 def shares_memory(view: View) -> bool:
     assert view.parent is not None
-    parent = deferred(view.parent)()
-    shared: bool = current().fix(Step(np.may_share_memory, view.replay(parent), parent))
-    return shared
+    capture, parent = current(), deferred(view.parent)()
+    known = [all(capture.step_of(size) for size in each.tensor.node.shape) for each in (view.parent, view)]
+    try:
+        if all(known):
+            return bool(capture.fix(Step(np.may_share_memory, view.replay(parent), parent)))
+        if view.parent.tensor.ndim == 1 and capture.fix(Step(_has_no_gaps, parent)):
+            return True
+    except (IndexError, ValueError):  # the stand-in for a loop's index does not fit
+        pass
+    raise refusal("whether this reshape is a view depends on sizes that a loop or data decides; copy it")
+
+
+def _has_no_gaps(vector: np.ndarray[Any, Any]) -> bool:
+    return vector.strides == (vector.itemsize,)
 
 
 def deferred(view: View) -> Callable[[], Step]:
@@ -59,7 +70,17 @@ def _root_layout(memory: Memory) -> Step:
     for size in memory.initial.node.shape:
         if size.args and (short := capture.step_of(make.le(size, 1))) is not None:
             capture.fix(short)
+    if capture.epoch and any(_is_permuted(x) for x in _arrays(capture)):  # stand-ins are in C's order
+        raise refusal("whether a reshape is a view depends on strides, which a loop or a branch hides here; copy it")
     return in_order(memory.initial, _order(evaluated(memory.first_step)))
+
+
+def _arrays(capture: Capture) -> list[np.ndarray[Any, Any]]:
+    return [view.root_memory.source.value for view in capture.inputs if view.root_memory.source]
+
+
+def _is_permuted(array: np.ndarray[Any, Any]) -> bool:
+    return _order(array) != tuple(range(array.ndim))
 
 
 def _order(array: np.ndarray[Any, Any]) -> tuple[int, ...]:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tecomp.frontends.python.capture import current, refusal, suspended
-from tecomp.frontends.python.steps import Step, as_step
+from tecomp.frontends.python.steps import Step, as_step, calling
+from tecomp.ir import dtypes
+from tecomp.ir import expr as ir
+from tecomp.ir.graph import producers_first
 from tecomp.lang.tensor import Tensor
 from tecomp.lazy import lazy
 from tecomp.ops import creation, shapes
@@ -32,10 +35,47 @@ class Memory:
         self.version = 0  # counts the changes to a constant
         self.undecided: weakref.WeakSet[View] = weakref.WeakSet()
         self.obstacle = ""  # why it cannot be written
+        self.born = 0 if source else ir.next_serial()
+        self.is_checked = False  # for an input: whether it is known to be fit for writing
+        self.sources: frozenset[Memory] = frozenset()  # it may be one of these, by the choice of `site`
+        self.site: Hashable = None
+        self.is_a_source = False
+
+    @property
+    def origins(self) -> frozenset[Memory]:
+        return frozenset(producers_first([self], lambda memory: list(memory.sources)))
+
+    def update(self, tensor: Tensor, step: Step) -> None:
+        regions = [region for region in current().regions if self.born < region.age]
+        for region in regions:
+            if region.carried is not None and self not in region.carried:
+                region.missing[self] = None
+        if regions:
+            regions[-1].note(self)
+        self.tensor, self.step = tensor, step
+        current().writes += 1
 
     @property
     def is_written(self) -> bool:
         return self.tensor is not self.initial
+
+
+class Region:
+    """An arm of a recorded branch, or a trip of a loop, whose writes to older memories are undone at its end."""
+
+    def __init__(self, carried: set[Memory] | None = None) -> None:
+        self.age, self.carried = ir.next_serial(), carried
+        self.missing: dict[Memory, None] = {}  # written, though the loop does not carry them
+        self.touched: set[Memory] = set()  # all that its writes may have reached
+        self.after: dict[Memory, tuple[Any, Any]] = {}
+        self._before: dict[Memory, tuple[Any, Any]] = {}
+
+    def note(self, memory: Memory) -> None:
+        self._before.setdefault(memory, (memory.tensor, memory.step))
+
+    def undo(self) -> None:
+        for memory, before in self._before.items():
+            self.after[memory], (memory.tensor, memory.step) = (memory.tensor, memory.step), before
 
 
 class View:
@@ -49,8 +89,8 @@ class View:
         self.parent: View | None = None
         self.given: Step | None = None  # the very object that it stands for, if the call has one
         self.readonly = constant is not None and not constant.flags.writeable
-        self._read_at = -1
-        self._base: Tensor | None = None
+        self.born, self._read_at = ir.next_serial(), -1
+        self._base: tuple[Tensor, int] | None = None
         self._copy: _Snapshot | None = None
 
     def attach(self, parent: View, select: Select, replay: Replay) -> View:
@@ -96,8 +136,8 @@ class View:
         writes = current().writes
         if self._read_at != writes:
             base = self.parent.tensor
-            if base is not self._base:
-                self._base, self._tensor = base, self.select(base)
+            if self._base is None or self._base[0] is not base or self._base[1] != current().epoch:
+                self._base, self._tensor = (base, current().epoch), self.select(base)
             self._read_at = writes
         return self._tensor
 
@@ -135,6 +175,12 @@ class _Snapshot:
 
 def fresh(tensor: Tensor, step: Step) -> View:
     return View(Memory(tensor, step))
+
+
+def stand_in(tensor: Tensor) -> Step:
+    """For a tensor that NumPy cannot compute: an array of its type and shape."""
+    sizes = [current().step_of(size) or 2 for size in tensor.node.shape]
+    return calling(np.zeros, [sizes, dtypes.to_numpy(tensor.dtype)], {}).marked(data=True)
 
 
 def constant_view(array: np.ndarray[Any, Any]) -> View:

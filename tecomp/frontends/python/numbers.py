@@ -13,17 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from tecomp.errors import public
-from tecomp.frontends.python import reports
+from tecomp.errors import DefinitionError, public
+from tecomp.frontends.python import magnitudes, reports
 from tecomp.frontends.python.capture import Traced, active, asked_by_tecomp, current, refusal, stale, suspended
 from tecomp.frontends.python.steps import Step, has_type, within
 from tecomp.frontends.python.watched import Watched
 from tecomp.ir import dtypes, make
 from tecomp.ir import expr as ir
 from tecomp.lang import scope, te
-from tecomp.lang.expr import Expr, Symbolic, call, wrap
+from tecomp.lang.expr import Expr, Symbolic, as_expr, call, wrap
 from tecomp.lang.promotion import Value
-from tecomp.ops.operands import as_tensor
 
 LEAST, GREATEST = dtypes.integer_range(dtypes.INDEX)
 
@@ -39,9 +38,10 @@ _OPERATIONS: dict[Any, str] = {
 }  # fmt: skip
 _ON_SIZES = frozenset(["add", "sub", "mul", "floordiv", "floormod", "min", "max"])
 
+HIDDEN_BRANCH = "a branch in a comprehension, a generator, a library or code with no source"
 NEEDS_DATA = (
-    "{use} needs a value that depends on an array's elements, which are not known while the function is traced; "
-    "use np.where in place of a branch, or do this outside the jit function"
+    "{use} needs a value that only the compiled code knows, since an array's elements or a loop's index decide it; "
+    "use an array in place of a list or a dict, and do the rest outside the jit function"
 )
 
 
@@ -121,7 +121,7 @@ class Number(Expr):
 
     @public
     def __bool__(self) -> bool:
-        return bool(Number(self.node, self.step and Step(bool, self.step)).fixed("a branch"))
+        return bool(Number(self.node, self.step and Step(bool, self.step)).fixed(HIDDEN_BRANCH))
 
     @public
     def __hash__(self) -> int:
@@ -206,7 +206,7 @@ def fitted(value: Any, low: int, high: int) -> Any:
         return value
     if value.step is None:
         outside = te.any(value.formula < low, value.formula > high)
-        current().check(as_tensor(outside), OverflowError, f"a Python integer is outside [{low}, {high}]")
+        current().check(outside, OverflowError, f"a Python integer is outside [{low}, {high}]")
     elif low <= value.step.value <= high:
         current().expect(Step(within, value.step, low, high))
     else:
@@ -286,26 +286,31 @@ def _on_data(function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
     if op in ("neg", "pos", "abs", "not") and values[0].dtype == "bool":
         values[0] = values[0] + 0
     if op == "power" and all(weak_kind(x) in (int, bool) for x in operands):
-        exponent = fixed(operands[1], "the type of an integer's power")
-        values[1] = float(exponent) if exponent < 0 else exponent
+        if getattr(operands[1], "step", True) is None:
+            current().check(values[1] < 0, DefinitionError, "an integer's power is a float here; write the base as one")
+            values = [as_expr(x).astype("int64") for x in values]
+        else:
+            exponent = fixed(operands[1], "the type of an integer's power")
+            values[1] = float(exponent) if exponent < 0 else exponent
     result = call(op, *values)
     if op in ("div", "floordiv", "floormod"):
-        _fails(values[1] == 0, ZeroDivisionError, "division by zero")
+        current().check(values[1] == 0, ZeroDivisionError, "division by zero")
     if op == "power" and dtypes.is_float(result.dtype):
         finite = te.all(*[te.isfinite(x) for x in values])
-        _fails(te.all(finite, ~te.isfinite(result)), ArithmeticError, "this power is not a finite real number")
-    if result.dtype == "int64" and op in ("add", "sub", "mul", "neg", "abs", "power", "shl"):
-        wide = [call("mul", x, 1.0) for x in values]
+        current().check(te.all(finite, ~te.isfinite(result)), ArithmeticError, "this power is not a finite real number")
+    if (
+        result.dtype == "int64"
+        and op in ("add", "sub", "mul", "neg", "abs", "power", "shl")
+        and not magnitudes.always_fits(result.node)
+    ):
+        wide = [as_expr(x).astype("float64") for x in values]
         rough = wide[0] * 2.0 ** wide[1] if op == "shl" else call(op, *wide)
-        _fails(abs(rough) >= 2.0**63, OverflowError, "a Python integer from an array's data needs more than 64 bits")
+        current().check(
+            abs(rough) >= 2.0**63, OverflowError, "a Python integer from an array's data needs more than 64 bits"
+        )
     return Number(result.node, None)
 
 
 def check_whole(value: Expr) -> None:
     """Before a float from data becomes a Python integer."""
-    _fails(~(abs(value.astype("float64")) < 2.0**63), OverflowError, "this float is no integer of 64 bits")
-
-
-def _fails(condition: Expr | bool, error: type[Exception], message: str) -> None:
-    if condition is not False:
-        current().check(as_tensor(condition), error, message)
+    current().check(~(abs(value.astype("float64")) < 2.0**63), OverflowError, "this float is no integer of 64 bits")

@@ -9,16 +9,16 @@ import numpy as np
 
 from tecomp.frontends.python import numbers
 from tecomp.frontends.python.arrays import Array
-from tecomp.frontends.python.capture import current, refusal
+from tecomp.frontends.python.capture import current
 from tecomp.frontends.python.memory import Select
-from tecomp.frontends.python.numbers import NEEDS_DATA, Number
+from tecomp.frontends.python.numbers import Number
 from tecomp.frontends.python.steps import Step
 from tecomp.frontends.python.trees import flatten, map_leaves
 from tecomp.frontends.python.writes import Change
 from tecomp.ir import dtypes
 from tecomp.lang.expr import Expr, Symbolic
 from tecomp.lang.tensor import Tensor
-from tecomp.ops import elementwise, joining, shapes
+from tecomp.ops import control, elementwise, joining, shapes
 from tecomp.ops.operands import as_tensor
 from tecomp.ops.precision import promoted
 from tecomp.ops.sizes import Needs, show
@@ -104,18 +104,23 @@ def spread(value: Tensor, shape: Any, what: str) -> Tensor:
 
 def size_of(value: Any) -> Any:
     """Integers and formulas of sizes, in place of traced values, in any container."""
-    return map_leaves(_size, value.tolist() if isinstance(value, Array) and value.ndim else value)
+    if isinstance(value, Array) and value.ndim:
+        value = list(value) if value.window.step.data else value.tolist()
+    return map_leaves(_size, value)
 
 
 def _size(value: Any) -> Any:
-    if isinstance(value, Array):
-        if value.window.step.data:
-            raise refusal(NEEDS_DATA.format(use="a size or a slice's bound"))
+    if isinstance(value, Array) and not value.window.step.data:
         value = numbers.from_step(Step(operator.index, value.window.step), "size")
         value = numbers.fitted(value, numbers.LEAST + 1, numbers.GREATEST)
-    if isinstance(value, Number) and not value.node.pure:
-        raise refusal(NEEDS_DATA.format(use="a size or a slice's bound"))
-    return numbers.formula(value)
+    if not isinstance(value, Array | Number) or (isinstance(value, Number) and value.node.pure):
+        return numbers.formula(value)
+    if dtypes.kind(str(value.dtype)) not in "iu":
+        raise TypeError(f"a size or a slice's bound must be an integer, but is {value.dtype}")
+    formulas, key = current().formulas, ("size", value.node)
+    if key not in formulas:
+        formulas[key] = control.size_from(value.tensor if isinstance(value, Array) else value.formula)
+    return formulas[key]
 
 
 def fixed(value: Any, use: str = "an axis or an option") -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tecomp.errors import ArgumentError
-from tecomp.frontends.python import inputs, libraries, numbers
+from tecomp.frontends.python import aliasing, inputs, libraries, numbers, writes
 from tecomp.frontends.python.arrays import Array
 from tecomp.frontends.python.capture import current, suspended
 from tecomp.frontends.python.libraries import Behaviour
@@ -143,6 +143,9 @@ def _array(step: Step, label: str, mode: Mode) -> Any:
     symbolic = mode in (Mode.ARGUMENT, Mode.SIZED_RESULT)
     view = inputs.new_input(step, label, symbolic=symbolic, data=mode is Mode.ARGUMENT)
     result = Array(view)
+    written = [other for other in capture.inputs if other.root_memory.is_checked]
+    if written and any(other in written for other in aliasing.overlapping(view)):
+        writes.join_overlapping(view)
     capture.array_objects.setdefault(id(value), (result, step))
     return result
 
@@ -255,10 +258,10 @@ def attribute_names(instance: Watched) -> tuple[str, ...]:
 
 def mirrored(tree: Any) -> Any:
     """`tree` with plain containers in place of watched ones. All that they hold is read."""
-    return map_leaves(_mirrored, tree)
+    return map_leaves(opened, tree)
 
 
-def _mirrored(leaf: Any) -> Any:
+def opened(leaf: Any) -> Any:
     if not isinstance(leaf, Watched) or isinstance(target := subject_of(leaf).target, type):
         return leaf
     if isinstance(target, dict):

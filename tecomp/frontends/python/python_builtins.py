@@ -15,11 +15,13 @@ from tecomp.frontends.python import attributes, dispatch, numbers, outside
 from tecomp.frontends.python.arrays import Array, unrolled
 from tecomp.frontends.python.bytecode import user_frame
 from tecomp.frontends.python.capture import Traced, as_user, current
+from tecomp.frontends.python.flow import conditions
+from tecomp.frontends.python.flow.choices import Choice
 from tecomp.frontends.python.numbers import Number
 from tecomp.frontends.python.scopes import Namespace
 from tecomp.frontends.python.steps import as_step
 from tecomp.frontends.python.watched import Mode, Watched, target_of
-from tecomp.lang import scope, te
+from tecomp.lang import scope
 from tecomp.lang.expr import Symbolic
 
 
@@ -58,23 +60,42 @@ def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
     """`min` or `max`. They give one of their operands, so a formula needs operands of one type."""
 
     def pick(best: Any, other: Any) -> Any:
-        if not any(isinstance(x, Array | Number) for x in (best, other)) or scope.in_formula():
+        if not any(isinstance(x, Traced | Number) for x in (best, other)) or scope.in_formula():
             return function(best, other)
-        kinds = {attributes.plain_type(x) for x in (best, other)}
         if all(numbers.is_number(x) and getattr(x, "step", True) for x in (best, other)):
             return numbers.operate(function, best, other)
-        if len(kinds) > 1 or np.ndarray in kinds:
-            return function(best, other)
+        kinds = {Choice if type(x) is Choice else attributes.plain_type(x) for x in (best, other)}
+        if kinds == {int}:
+            return numbers.operate(function, best, other)
         better = other < best if function is min else other > best
-        if isinstance(better, Number):
-            return Number(te.if_then_else(*map(numbers.formula, (better, other, best))).node, None)
-        return np.where(better, other, best)[()]
+        if len(kinds) == 1 and isinstance(best, Array | np.generic) and np.ndarray not in kinds:
+            return np.where(better, other, best)[()]
+        return conditions.choose(conditions.truth(better), lambda: other, lambda: best)
 
     def extreme(*args: Any, **options: Any) -> Any:
+        if len(args) == 1 and not options and _is_long(x := args[0]) and x.ndim == 1 and x.dtype.kind != "c":
+            return getattr(np.where(x != x, x[0], x), function.__name__)()  # a NaN counts only if it comes first
         items = list(args[0]) if len(args) == 1 else args
         return function(items, **options) if options or not items else functools.reduce(pick, items)
 
     return extreme
+
+
+def _is_long(value: Any) -> bool:
+    """Whether it is an array that Python should not take apart."""
+    return (
+        isinstance(value, Array)
+        and value.window.known is None
+        and value.ndim > 0
+        and not scope.in_formula()
+        and isinstance(value.shape[0], Number)
+    )
+
+
+def _sum(values: Any, /, start: Any = 0) -> Any:
+    if _is_long(values) and type(start) is int and values.dtype != bool and conditions.truth(_len(values)) is True:
+        return start + values.sum(0, dtype=values.dtype)
+    return sum(values, start)
 
 
 def _lacks(value: Any, name: str) -> bool:
@@ -138,6 +159,10 @@ def _super(*args: Any) -> Any:
 BUILTINS: dict[Any, Callable[..., Any]] = {
     type: _type,
     len: _len,
+    sum: _sum,
+    bool: lambda value=False: conditions.truth(value),
+    any: conditions.any_,
+    all: conditions.all_,
     range: unrolled,
     getattr: _getattr,
     hasattr: _hasattr,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +14,8 @@ _DEBUGGERS = frozenset("pdb bdb traceback reprlib IPython pytest debugpy pydevd_
 
 
 def is_reporter(function: Any) -> bool:
+    if isinstance(function, type) and issubclass(function, Exception):  # no handler sees one that data raises
+        return bool(current().regions)
     return function is print or libraries.package_of(function) in _REPORTERS
 
 
@@ -23,7 +24,6 @@ def begin(function: Callable[..., Any]) -> Callable[..., Any]:
     capture, before = current(), current().reporting
     capture.reporting = user_frame()
 
-    @functools.wraps(function)
     def report(*args: Any, **options: Any) -> Any:
         try:
             return as_user(function, *args, **options)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import operator
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tecomp.errors import DefinitionError
-from tecomp.frontends.python import numbers, outside
+from tecomp.frontends.python import numbers, outside, sharing
 from tecomp.frontends.python.arrays import Array
 from tecomp.frontends.python.capture import refusal
-from tecomp.frontends.python.masks import Selection
+from tecomp.frontends.python.flow.choices import Choice
 from tecomp.frontends.python.memory import Memory
 from tecomp.frontends.python.numbers import Number
 from tecomp.frontends.python.steps import Step, gathered
@@ -20,7 +22,7 @@ from tecomp.frontends.python.watched import Watched, subject_of, target_of
 from tecomp.ir import graph
 from tecomp.lang import te
 from tecomp.lang.expr import Expr, describe
-from tecomp.lang.tensor import Tensor
+from tecomp.lang.tensor import Tensor, wrap
 from tecomp.ops.operands import as_tensor, is_scalar
 from tecomp.ops.shapes import copy
 
@@ -44,6 +46,10 @@ class Outputs:
 
     def add(self, tensor: Tensor) -> Step:
         """Each is a new array, even an argument that is passed through or a tensor that is returned twice."""
+        if any(var.source for size in tensor.node.shape for var in size.free):
+            parcel = _Parcel()
+            (sent,) = graph.Callback("result", (), "bool", [tensor.node], parcel.put).outputs
+            return Step(parcel.take, self.add(wrap(sent)))
         if tensor.node in self._taken or isinstance(tensor.node.op, graph.Placeholder):
             tensor = copy(tensor)
         self._taken.add(tensor.node)
@@ -56,21 +62,25 @@ class Outputs:
             self._steps[0].become(self._kernel)
 
     def returned(self, result: Any, name: str) -> Step:
-        leaves, structure = flatten(outside.mirrored(result))
-        steps = [
-            self._new_array(leaf, name, path)
-            for leaf, path in zip(leaves, leaf_paths(structure, "result"), strict=True)
-        ]
-        if type(result) is tuple and len(steps) > 1 and steps == self._steps and flatten(tuple(steps))[1] == structure:
-            return self._kernel
-        return gathered(unflatten(structure, steps))
+        step = self._tree(result, name, "result")
+        is_whole = type(result) is tuple and len(result) > 1 and list(step.operands) == self._steps
+        return self._kernel if is_whole else step
+
+    def _tree(self, value: Any, name: str, root: str) -> Step:
+        leaves, structure = flatten(outside.mirrored(value))
+        paths = zip(leaves, leaf_paths(structure, root), strict=True)
+        return gathered(unflatten(structure, [self._new_array(leaf, name, path) for leaf, path in paths]))
+
+    def _chosen(self, choice: Choice, handed: Callable[[Any], Step]) -> Step:
+        flags = [self.add(as_tensor(condition)) for condition, _ in choice.cases[:-1]]
+        return Step(_first_that_holds, gathered(flags), gathered([handed(value) for _, value in choice.cases]))
 
     def _new_array(self, leaf: Any, name: str, path: str) -> Any:
         leaf = outside.foreign_array(leaf)
         if isinstance(leaf, FIXED_TYPES):
             return leaf
-        if isinstance(leaf, Selection):
-            raise leaf.refusal()
+        if type(leaf) is Choice:
+            return self._chosen(leaf, lambda value: self._tree(value, name, path))
         if isinstance(leaf, Array) and (leaf.on_host or leaf.window.known is not None):
             return Step(_copied, leaf.window.step)
         if isinstance(leaf, Number):
@@ -94,8 +104,8 @@ class Outputs:
         return self._objects[id(leaf)][1]
 
     def _real(self, leaf: Any) -> Any:
-        if isinstance(leaf, Selection):
-            raise leaf.refusal()
+        if type(leaf) is Choice:
+            return self._chosen(leaf, self.stored)
         if isinstance(leaf, Number):
             return leaf.step or Step(np.ndarray.item, self.add(as_tensor(leaf.formula)))
         if isinstance(leaf, Array):
@@ -118,6 +128,7 @@ class Outputs:
             return Step(operator.getitem, self.add(array.tensor), ())
         memory, root = view.root_memory, view.lineage[0]
         if memory not in self._memories:
+            sharing.require_own(memory)
             if memory.source is not None:
                 self._memories[memory] = memory.source
             elif memory.tensor is None:
@@ -127,6 +138,21 @@ class Outputs:
             else:
                 self._memories[memory] = self.add(root.tensor)
         return view.given or view.replayed(self._memories[memory])
+
+
+class _Parcel(threading.local):
+    """Takes an array whose size data decides out of the kernel, whose caller could not have allocated it."""
+
+    def put(self, array: np.ndarray[Any, Any]) -> np.bool_:
+        self._array = array.copy()
+        return np.True_
+
+    def take(self, sent: Any) -> Any:
+        return vars(self).pop("_array")
+
+
+def _first_that_holds(flags: Sequence[Any], values: Sequence[Any]) -> Any:
+    return next((value for flag, value in zip(flags, values, strict=False) if flag), values[-1])
 
 
 def _copied(array: Any) -> np.ndarray[Any, Any]:
@@ -143,8 +169,8 @@ def as_symbols(result: Any) -> Any:
     """For a function that was called on tensors."""
 
     def leaf(value: Any) -> Any:
-        if isinstance(value, Selection):
-            raise value.refusal()
+        if type(value) is Choice:
+            raise refusal("data decides the type or the shape of this result, so it cannot be a tensor")
         if isinstance(value, Array):
             known = value.window.known
             return value.tensor if known is None else known.copy()

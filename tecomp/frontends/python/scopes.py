@@ -13,8 +13,8 @@ from tecomp.frontends.python.bytecode import survey
 from tecomp.frontends.python.capture import Capture, active, current
 from tecomp.frontends.python.outside import adopt, held
 from tecomp.frontends.python.places import Store
-from tecomp.frontends.python.rewriting import rewritten
 from tecomp.frontends.python.steps import Step, lacks
+from tecomp.frontends.python.syntax.rewriting import rewritten
 from tecomp.frontends.python.watched import Mode
 
 
@@ -85,6 +85,9 @@ class Scopes:
                 self._cells[id(real)][1].cell_contents = value
         return self._cells[id(real)][1]
 
+    def stands_in(self, cell: types.CellType) -> bool:
+        return any(cell is ours for _, ours in self._cells.values())
+
     def flush(self) -> None:
         """Tell the places of the globals and the cells that have been assigned."""
         places = current().places
@@ -95,7 +98,7 @@ class Scopes:
                     del namespace[name]
         for real, ours in self._cells.values():
             if not _is_empty(ours):
-                places.write((id(real), ""), Store(setattr, real, "cell_contents", ours.cell_contents))
+                places.write((id(real), ""), Store(setattr, real, "cell_contents", ours.cell_contents, ours))
 
     def close(self) -> None:
         """A function that was made while tracing may outlive it, as a callback does. It then sees the real values."""

@@ -44,6 +44,13 @@ class Step:
                     step._value = step.function(*map(value_of, step.operands))
         return self._value
 
+    def preset(self, value: Any) -> None:
+        self._value = value
+
+    @property
+    def has_run(self) -> bool:
+        return self._value is not _UNSET
+
     def become(self, other: Step) -> None:
         self.function, self.operands = itself, (other,)
 

@@ -2,34 +2,52 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-from tecomp.frontends.python import attributes, calls, dispatch, outside
-from tecomp.frontends.python.capture import Capture, History, Options, current
+from tecomp.errors import DefinitionError, GradientError
+from tecomp.frontends.python import attributes, calls, dispatch, failures, outside
+from tecomp.frontends.python.capture import Capture, History, Options, Retrace, current
+from tecomp.frontends.python.flow import distribution, hooks
 from tecomp.frontends.python.places import Places, Store
-from tecomp.frontends.python.rewriting import CALLEE
 from tecomp.frontends.python.scopes import Scopes
 from tecomp.frontends.python.steps import Step, as_step
+from tecomp.frontends.python.syntax import nodes
 from tecomp.frontends.python.watched import Mode, subject_of
+
+T = TypeVar("T")
 
 
 class _Python:
     call_numpy = staticmethod(dispatch.call_numpy)
     call = staticmethod(calls.call)
+    callee = staticmethod(calls.callee)
+    on_cases = staticmethod(distribution.on_cases)
+    plain_type = staticmethod(attributes.plain_type)
+    fail = staticmethod(failures.fail)
     get_attribute = staticmethod(attributes.get)
     call_special = staticmethod(attributes.call_special)
 
 
-@contextlib.contextmanager
-def capturing(history: History, options: Options) -> Iterator[Capture]:
-    capture = Capture(history, options, _Python(), Places(), Scopes({CALLEE: calls.callee}))
-    try:
-        with capture.running():
-            yield capture
-    finally:
-        capture.scopes.close()
+def captured(history: History, options: Options, run: Callable[[Capture], T]) -> T:
+    """`run` in a new capture, and again as long as that shows which options it needs."""
+    while True:
+        capture = Capture(history, options, _Python(), Places(), Scopes({nodes.HOOKS: hooks.HOOKS}))
+        try:
+            with capture.running():
+                return run(capture)
+        except Retrace as again:
+            options = again.options
+        except (DefinitionError, GradientError):
+            if not capture.unrollable:
+                raise
+            options = options._replace(unrolled=options.unrolled | capture.unrollable)
+        finally:
+            capture.scopes.close()
+        for undo in capture.places.grown.values():
+            undo()
+        drawn = tuple([step.value for step in capture.effects if step.has_run])
+        options = options._replace(drawn=max(drawn, options.drawn, key=len))
 
 
 def call_function(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:

@@ -11,10 +11,14 @@ from typing import Any, TypeAlias
 Structure: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[Structure, ...]] | None"
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
-    """Whatever is not a tuple, a list, a dict, a slice or a dataclass is a leaf."""
+def _itself(value: Any) -> Any:
+    return value
+
+
+def flatten(tree: Any, see: Callable[[Any], Any] = _itself) -> tuple[list[Any], Structure]:
+    """Whatever is not a tuple, a list, a dict, a slice or a dataclass is a leaf. `see` replaces each part first."""
     leaves: list[Any] = []
-    return leaves, _take_apart(tree, leaves)
+    return leaves, _take_apart(tree, leaves, see)
 
 
 def field_names(instance: Any) -> tuple[str, ...]:
@@ -23,8 +27,8 @@ def field_names(instance: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*names, *getattr(instance, "__dict__", ())]))
 
 
-def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
-    kind, keys = type(tree), None
+def _take_apart(tree: Any, leaves: list[Any], see: Callable[[Any], Any]) -> Structure:
+    kind, keys = type(tree := see(tree)), None
     if issubclass(kind, tuple | list):
         children = tree
     elif issubclass(kind, dict):
@@ -37,19 +41,19 @@ def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
     else:
         leaves.append(tree)
         return None
-    return kind, keys, tuple([_take_apart(child, leaves) for child in children])
+    return kind, keys, tuple([_take_apart(child, leaves, see) for child in children])
 
 
-def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+def unflatten(structure: Structure, leaves: Iterable[Any], finish: Callable[[Any], Any] = _itself) -> Any:
     """Subclasses other than named tuples and ordered dicts come back plain: their constructors are unknown."""
-    return _put_together(structure, iter(leaves))
+    return _put_together(structure, iter(leaves), finish)
 
 
-def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
+def _put_together(structure: Structure, leaves: Iterator[Any], finish: Callable[[Any], Any]) -> Any:
     if structure is None:
         return next(leaves)
     kind, keys, children = structure
-    return assemble(kind, keys, *[_put_together(child, leaves) for child in children])
+    return finish(assemble(kind, keys, *[_put_together(child, leaves, finish) for child in children]))
 
 
 def assemble(kind: Any, keys: tuple[Any, ...] | None, *items: Any) -> Any:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tecomp.frontends.python import aliasing, layouts
-from tecomp.frontends.python.capture import current, refusal
+from tecomp.frontends.python import aliasing, layouts, sharing
+from tecomp.frontends.python.capture import current, refusal, retrace
 from tecomp.frontends.python.memory import Memory, Replay, View, restated
 from tecomp.frontends.python.steps import Step
 from tecomp.ir import expr as ir
@@ -31,10 +31,11 @@ def write(view: View, change: Change, replay: Replay, combine: str = "set") -> N
     """`replay` makes the same change to a real array. `combine` is as in `scatter`."""
     memory = _prepared(view)
     assert memory.tensor is not None and memory.step is not None
-    memory.tensor = _assigned(memory.tensor, *change(view.tensor), combine)
     copy = Step(np.copy, memory.step)
-    memory.step = Step(_first, copy, replay(view.replayed(copy)))
-    current().writes += 1
+    step = Step(_first, copy, replay(view.replayed(copy)))
+    memory.update(_assigned(memory.tensor, *change(view.tensor), combine), step)
+    for region in current().regions:
+        region.touched |= memory.origins
 
 
 def _first(first: Any, other: Any) -> Any:
@@ -49,12 +50,36 @@ def _prepared(view: View) -> Memory:
     if view.readonly:
         raise ValueError("assignment destination is read-only")
     if memory.tensor is None:
-        memory.tensor, memory.step = root.tensor, root.step
-        memory.layout = functools.partial(Step, np.asarray, root.constant)
-    elif memory.source is not None and not memory.is_written:
+        make_traced(root)
+    elif memory.source is not None and not memory.is_checked:
         aliasing.check_writable(root)
         join_overlapping(root)
+        view.root_memory.is_checked = True
+    sharing.require_own(view.root_memory)
     return view.root_memory
+
+
+def make_traced(root: View) -> None:
+    """A constant array is to be written with what only the call knows."""
+    memory = root.root_memory
+    memory.tensor, memory.step = root.tensor, root.step
+    memory.layout = functools.partial(Step, np.asarray, root.constant)
+
+
+def _settled_too_late() -> BaseException:
+    if current().options.settles_early:
+        return refusal("this array shares memory with one that a loop or a branch is the first to name; pass a copy")
+    return retrace(settles_early=True)
+
+
+def settle() -> None:
+    """Find out now which arrays share memory, since a write inside a branch or a loop no longer could."""
+    capture = current()
+    for array in list(capture.arrays.values()):
+        _decide(array.window)
+    for root in list(capture.inputs) if not capture.regions else ():
+        if root.memory is not None:
+            join_overlapping(root)
 
 
 def join_overlapping(root: View) -> None:
@@ -62,10 +87,15 @@ def join_overlapping(root: View) -> None:
     members = aliasing.overlapping(root)
     if len(members) == 1:
         return
+    if current().regions:
+        raise _settled_too_late()
+    for member in members:
+        sharing.require_own(member.root_memory)
     before = [(member, member.root_memory) for member in members]
     joined = aliasing.join(members)
     for member, memory in before:
         joined.undecided |= memory.undecided
+        joined.is_checked |= memory.is_checked
         if memory.is_written and memory is not joined:
             assert joined.tensor is not None and memory.tensor is not None
             joined.tensor = _assigned(joined.tensor, member.tensor, memory.tensor)
@@ -125,6 +155,8 @@ def _decide(written: View) -> None:
     while pending := list(written.root_memory.undecided):
         memory = written.root_memory
         view = min(pending, key=lambda view: len(view.lineage))
+        if current().regions and view.born < current().regions[-1].age:
+            raise _settled_too_late()
         memory.undecided.discard(view)
         if _matters(view) and layouts.shares_memory(view):
             continue

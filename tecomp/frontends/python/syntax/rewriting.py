@@ -1,6 +1,7 @@
-"""A function's code, compiled again so that tracing sees each call that it makes.
+"""A function's code, compiled again so that tracing sees its calls, loops and branches.
 
-Code with no source runs as it is. Tracing still sees all that it reads, but not its calls of classes such as `float`.
+Code with no source runs as it is. Tracing still sees all that it reads, but not its calls of classes such as `float`,
+and it can neither branch on data nor record a loop.
 """
 
 from __future__ import annotations
@@ -15,44 +16,11 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from tecomp.frontends.python.bytecode import meaning
-
-CALLEE = "__tecomp_callee__"  # the name by which rewritten code reaches us
+from tecomp.frontends.python.syntax.expressions import Rewriter
+from tecomp.frontends.python.syntax.outlining import PARTS
 
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
-
-_STRING_METHODS = frozenset(dir(str)) - frozenset(dir(np.dtype))
-
-
-class _Rewriter(ast.NodeTransformer):
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        self.generic_visit(node)
-        node.func = _hooked(CALLEE, node.func)
-        return node
-
-    # A tensor's dtype is a string, and jit functions that treat it as one keep working.
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        self.generic_visit(node)
-        if node.attr in _STRING_METHODS:
-            node.value = _named(node.value)
-        return node
-
-    def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        self.generic_visit(node)
-        if isinstance(node.left, ast.Constant) and isinstance(node.ops[0], ast.In | ast.NotIn):
-            node.comparators[0] = _named(node.comparators[0])
-        return node
-
-
-def _hooked(hook: str, value: ast.expr) -> ast.expr:
-    return ast.copy_location(ast.Call(ast.Name(hook, ast.Load()), [value], []), value)
-
-
-def _named(value: ast.expr) -> ast.expr:
-    is_dtype = isinstance(value, ast.Attribute) and value.attr == "dtype"
-    return ast.copy_location(ast.JoinedStr([ast.FormattedValue(value, ord("s"))]), value) if is_dtype else value
 
 
 @functools.lru_cache(maxsize=32)
@@ -100,10 +68,18 @@ def _candidates(code: types.CodeType, source: str) -> Iterator[types.CodeType]:
     """A line may hold several lambdas, and the text may be newer than the function, so the instructions must agree."""
     for node, owner in _definitions(source).get(code.co_firstlineno, ()):
         try:
-            if meaning(_compiled(node, owner, code)) == meaning(code):
-                yield _compiled(_Rewriter().visit(copy.deepcopy(node)), owner, code)
+            is_it = meaning(_compiled(node, owner, code)) == meaning(code)
         except SyntaxError:  # another function, whose `nonlocal` names this one lacks
             continue
+        if is_it:
+            yield _renamed(_compiled(Rewriter().visit(copy.deepcopy(node)), owner, code), code.co_name)
+
+
+def _renamed(code: types.CodeType, outer: str) -> types.CodeType:
+    """In a traceback, the parts of a function have its name."""
+    name = outer if code.co_name in PARTS else code.co_name
+    constants = [_renamed(each, name) if isinstance(each, types.CodeType) else each for each in code.co_consts]
+    return code.replace(co_name=name, co_consts=tuple(constants))
 
 
 @functools.lru_cache(maxsize=1024)

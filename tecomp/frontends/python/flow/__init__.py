@@ -1,0 +1,1 @@
+"""Python's loops and branches on sizes and data, recorded as the graph's."""
