@@ -5,15 +5,17 @@ every value stays exact, so that no comparison in it depends on rounding. Only t
 """
 
 import functools
+import itertools
 import random
 import re
+import sys
 import warnings
 
 import numpy as np
 
 from tecomp.frontends.python.trees import flatten
 from tests.fuzz.statements import Writer
-from tests.fuzz.twins import PLAIN_ERRORS, state
+from tests.fuzz.twins import PLAIN_ERRORS
 from tests.support.guard import LAYOUTS
 
 HEADER = """import numpy as np
@@ -89,6 +91,8 @@ class Plan:
             else:
                 value = f"data({shape}, {dtype!r}, {rng.randrange(99)}, {like.choice(['C'] * 7 + [*LAYOUTS])!r})"
             lines.append(f"{name} = {value}")
+        if self.arrays["a"] == ("(n,)", "float64") and n <= 8 and like.random() < 0.3:
+            lines.append("a = table[:n]")
         lines += [f"{name} = {rng.choice(NUMBERS[kind])}" for name, kind in self.numbers.items()]
         lines += [f"idx = positions({rng.choice([2, 3, 5])}, min(m, n), {rng.randrange(99)})"] * self.indexed
         return "; ".join([*lines, f"args = ({', '.join(self.parameters)},)"])
@@ -121,6 +125,28 @@ def _definition(plan, lines):
     return "\n    ".join([f"def f({', '.join(plan.parameters)}):", "global total", *"\n".join(lines).split("\n")])
 
 
+def _watched(scope, lines):
+    """Call `f`. Its values must be fit after each line of a block, and at the end."""
+    steps = itertools.count()
+
+    def check(frame, event, result):
+        if frame.f_code is not scope["f"].__code__:
+            return None
+        is_nested = event == "line" and frame.f_lineno > last_start
+        if is_nested or event == "return":
+            values = [dict(frame.f_locals), [scope[name] for name in ("table", "total", "weights")], scope["box"].w]
+            if next(steps) > 150 or not _is_exact(values) or _may_depend_on_hardware(lines, values):
+                raise ArithmeticError
+        return check
+
+    last_start = 2 + sum([line.count("\n") + 1 for line in lines[:-1]]) + 1
+    sys.settrace(check)
+    try:
+        return scope["f"](*scope["args"])
+    finally:
+        sys.settrace(None)
+
+
 def _tried(plan, lines, may_fail=False):
     """The variables of each call after `lines`. None if a call is unfit."""
     scope, found = {}, []
@@ -132,13 +158,10 @@ def _tried(plan, lines, may_fail=False):
     for setup in plan.setups:
         exec(_compiled(setup), scope)
         try:
-            found.append(scope["f"](*scope["args"]))
+            found.append(_watched(scope, lines))
         except PLAIN_ERRORS:
             return found if may_fail and len(found) == len(plan.setups) - 1 else None
         except (AttributeError, ArithmeticError, NameError, Warning):
-            return None
-        values = [found[-1], state(scope)]
-        if isinstance(found[-1], dict) and (not _is_exact(values) or _may_depend_on_hardware(lines, values)):
             return None
     return found
 
@@ -157,7 +180,8 @@ def random_function(seed):
                 lines.append(line)
             if len(lines) == wanted:
                 break
-        endings = iter(lambda: Writer(rng, calls[0], "").ending(), None)
-        lines.append(next(line for line in endings if _tried(plan, [*lines, line], len(calls) < len(plan.setups))))
+        endings = [Writer(rng, calls[0], "").ending() for _ in range(9)]
+        lines.append(next((line for line in endings if _tried(plan, [*lines, line], may_fail)), "return a"))
+    definition = _definition(plan, lines).replace("return locals()", "return a")
     checks = "".join([f"trial.check({setup!r})\n" for setup in plan.setups])
-    return f"{HEADER}\n{_definition(plan, lines)}\n\ntrial = Twins()\n{checks}"
+    return f"{HEADER}\n{definition}\n\ntrial = Twins()\n{checks}"

@@ -26,7 +26,10 @@ VALUES = [
     "{array} / 4 if {array1}.dtype == {dtype} else {array1}", "{number} if isinstance({operand}, {kind}) else {number}",
     "{array1} if {array1}.ndim > 1 else {array1}[None]", "{number} {operator} {number}", "{number} / 2",
     "{{1: 10.0, 2: 0.5}}.get({integer}, 3)", "{number} + 1700000000.25", "float({array}.sum())", "2 ** {integer}",
-    "len(f'{{{integer}}}')", "min({number}, {number})", "int({number})", "{integer} * 5000000000 // 7",
+    "{operand} if {test} else {operand}", "{element}",
+    "{array1}[{array1} {comparison} {number}]", "{array}[{mask}].sum()",
+    "max({element}, {number})", "{array}[: int({element})]", "len(f'{{{integer}}}')",
+    "min({number}, {number})", "int({number})", "{integer} * 5000000000 // 7",
 ]  # fmt: skip
 WRITES = [
     *["{array}[{key}] = {operand}"] * 3, *["{array}[{key}] {operator}= {operand}"] * 3, "{array}[{key}] = {number}",
@@ -38,11 +41,23 @@ WRITES = [
     "np.{ufunc}({array}, {number}, out={array}, where={mask})", "np.copyto({array}, {operand})",
     "{array}.fill({number})", "bump({array})", "bump({view}, {number})", "({view})[...] = {number}",
     "{array1}[0], {array1}[-1] = {array1}[-1], {array1}[0]", "{variable1}, {variable2} = {variable2}, {variable1}",
+    *["{element} {operator}= {number}", "{element} = {element} {operator} {number}"] * 2,
     "box.w = box.w + {number}", "total = total + {number}", "rng.shuffle({array})",
 ]  # fmt: skip
 BLOCKS = [
-    "for i in range({trips}):\n{body}", "for i in range({trips}):\n{body}", "for row in {array}:\n{body}",
-    "if {integer} {comparison} {integer}:\n{body}", "if {size} > 3:\n{body}\nelse:\n{body}",
+    *["for {index} in range({trips}):\n{trip}"] * 5, "for row in {array}:\n{trip}", *["if {test}:\n{body}"] * 3,
+    "for {index}, row in enumerate({array}):\n{trip}", "for {index} in range({trips}):\n{trip}\nelse:\n{body}",
+    *["if {test}:\n{body}\nelse:\n{body}"] * 2, "if {test}:\n{body}\nelif {test}:\n{body}",
+    "{index1} = 0\nwhile {index1} < {size} and {test}:\n    {index1} += 1\n{trip}",
+]  # fmt: skip
+REBINDINGS = [
+    "{variable1} = {variable1} {operator} {operand}", "{variable1} = {variable1} {operator} {operand}",
+    "{variable} = {value}", "{variable} = {view}", "{variable} {operator}= {number}", "{variable} = {number}",
+]  # fmt: skip
+TESTS = [
+    *["{element} {comparison} {number}"] * 4, *["{integer} {comparison} {integer}"] * 3, "{mask}.any()", "{size} > 3",
+    "{array}.sum() {comparison} {number}", "{test} and {test}", "{test} or {test}", "not {test}", "{number}",
+    "{number} < {element} < {number}",
 ]  # fmt: skip
 ENDINGS = ["{array} / 3", "np.exp({array} / 64)", "np.sqrt(abs({array}))", "{array}.mean()", "{number} / 7", "{value}"]
 CHOICES = {
@@ -61,8 +76,8 @@ CHOICES = {
 class Writer:
     """`variables` are those of one call, at the place where the statement goes. A new one is called `name`."""
 
-    def __init__(self, rng, variables, name):
-        self.rng, self.variables, self.name = rng, variables, name
+    def __init__(self, rng, variables, name, depth=0, in_loop=False):
+        self.rng, self.variables, self.name, self.depth, self.in_loop = rng, variables, name, depth, in_loop
 
     def _filled(self, *templates):
         template = self.rng.choice(templates)
@@ -96,6 +111,8 @@ class Writer:
         return self._named(np.isscalar, "1", "2", "1.5", "{size}", "{array}.sum()", "np.float32(2)", "rng.integers(3)")
 
     def integer(self):
+        if self.in_loop and self.rng.random() < 0.6:
+            return self.rng.choice("ij"[: self.depth]) + self.rng.choice(["", "", "", " - 1", " % 2"])
         return self._named(lambda x: isinstance(x, int | np.integer), *["0", "1", "-1", "2", "{size} - 1"] * 6)
 
     def size(self):
@@ -121,17 +138,41 @@ class Writer:
         return self._filled(*VALUES)
 
     def trips(self):
-        return self._filled("2", "{size}", "{size}", "1, {size}", "{size} - 1, -1, -1", "{integer}")
+        return self._filled("2", "{size}", "{size}", "1, {size}", "{size} - 1, -1, -1", "{integer}", "12")
 
-    def body(self):
-        inner = Writer(self.rng, {**self.variables, "i": 0}, self.name)
-        return "\n".join(["    " + inner._filled(*WRITES) for _ in range(self.rng.choice([1, 1, 2]))])
+    def element(self):
+        name = self.array()
+        rank = getattr(self.variables.get(name), "ndim", 1)
+        return f"{name}[{', '.join([self.integer() for _ in range(rank)]) or '()'}]"
+
+    def test(self):
+        return self._filled(*TESTS)
+
+    def index(self):
+        return "ij"[self.depth]
+
+    def trip(self):
+        return self.body(in_loop=True)
+
+    def body(self, in_loop=False):
+        variables = {**self.variables, self.index(): 0} if in_loop else self.variables
+        inner = Writer(self.rng, variables, self.name, self.depth + 1, in_loop or self.in_loop)
+        lines = "\n".join([inner._inner_statement() for _ in range(self.rng.choice([1, 1, 2]))])
+        return "\n".join(["    " + line for line in lines.split("\n")])
+
+    def _inner_statement(self):
+        chance = self.rng.random()
+        if chance < 0.12:
+            return self._filled(
+                *["if {test}: break", "if {test}: continue"] * 2 * self.in_loop, "if {test}: return locals()"
+            )
+        return self._filled(*(REBINDINGS if chance < 0.4 else BLOCKS if chance < 0.6 and self.depth < 2 else WRITES))
 
     def statement(self):
         chance = self.rng.random()
-        if chance < 0.42:
-            return f"{self.name} = {self.view() if chance < 0.18 else self.value()}"
-        return self._filled(*(WRITES if chance < 0.95 else BLOCKS))
+        if chance < 0.3:
+            return f"{self.name} = {self.view() if chance < 0.13 else self.value()}"
+        return self._filled(*(WRITES if chance < 0.62 else BLOCKS))
 
     def ending(self):
         names = self.rng.sample(list(self.variables), min(len(self.variables), self.rng.randrange(3)))
