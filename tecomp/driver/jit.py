@@ -48,6 +48,8 @@ def static_parameters(function: Callable[..., Any]) -> tuple[str, ...] | None:
 class JitFunction(Inlined):
     """What `jit` gives. Call it on arrays to run it, or on tensors to join their graph."""
 
+    _is_transform = False
+
     def __init__(self, function: Callable[..., Any], static: Iterable[str] = (), strict: bool = False) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._static_parameters, self._strict = function, tuple(static), strict

@@ -8,8 +8,8 @@ from typing import Any
 from tecomp.api.kernel import Kernel
 from tecomp.contract.arguments import variables_of, with_cells
 from tecomp.errors import DefinitionError
-from tecomp.frontends.python import aliasing, tracing
-from tecomp.frontends.python.capture import NO_FAILURE, Capture
+from tecomp.frontends.python import aliasing, outside, tracing, unused
+from tecomp.frontends.python.capture import NO_FAILURE, Capture, retrace
 from tecomp.frontends.python.failures import raise_noted
 from tecomp.frontends.python.inputs import PLURAL
 from tecomp.frontends.python.memory import Memory
@@ -35,8 +35,8 @@ class Trace:
         self, kernel: Kernel, attempt: Callable[..., Any] | None, run: Callable[..., Any], capture: Capture
     ) -> None:
         self.kernel, self.attempt, self.run = kernel, attempt, run
-        # Another trace could serve a call whose sizes this one refuses, if nothing has been drawn for that call.
-        self.may_broadcast = capture.has_size_formulas and not capture.options.pins_ones and not capture.effects
+        # Another trace could serve a call whose sizes this one refuses.
+        self.may_broadcast = capture.has_size_formulas and not capture.options.pins_ones
 
 
 def finished(capture: Capture, result: Any, name: str) -> tuple[Trace, Callable[[], Any]]:
@@ -44,17 +44,21 @@ def finished(capture: Capture, result: Any, name: str) -> tuple[Trace, Callable[
     stores, once = tracing.finish()
     memories = [view.root_memory for view in capture.inputs]
     written = [memory for memory in memories if memory.is_written]
+    unused.keep_errors([outside.mirrored(result), [x.value for x in (*stores, *once)], [x.tensor for x in written]])
+    if capture.effects and capture.has_size_formulas and not capture.options.pins_ones:
+        raise retrace(pins_ones=True)  # a call that has drawn cannot turn to another trace
     call = Step(itself)
     outputs = Outputs(call, {_node(memory.tensor) for memory in written})
     failure = capture.status["failure"]
     checks = [] if failure is NO_FAILURE else [Step(raise_noted, outputs.stored(failure), tuple(capture.errors))]
+    outputs.stored(capture.status["turn"])  # so that every draw is made
     assignments = [_assignment(store, outputs) for store in stores]
     counts = [_assignment(store, outputs) for store in once]
     returned = outputs.returned(result, name)  # last, since it may be the kernel's whole tuple
     outputs.close()
     kernel, operands = _kernel(capture, [x.node for x in outputs.tensors], written, name)
     call.function, call.operands = kernel, tuple(operands)
-    late = [Step(_expect, guard, name) for guard in capture.expectations]
+    late = [*[Step(_expect, guard, name) for guard in capture.expectations], *capture.handovers]
 
     def script(guards: Sequence[Step], function: Callable[..., Any], may_decline: bool) -> Callable[..., Any]:
         text = Script(capture.parameters)
@@ -106,7 +110,7 @@ def _kernel(
     sizes = [size for tensor in given for size in tensor.shape if isinstance(size, Var)]
     plural = [graph.Requirement(make.le(PLURAL, size), "a size of 0 or 1 has its own trace") for size in sizes]
     bound = control.bind_sizes(list(map(wrap, [*outputs, *_own([_node(memory.tensor) for memory in written])])))
-    roots = _requiring([tensor.node for tensor in bound], plural)
+    roots = _requiring([tensor.node for tensor in bound], [*plural, *capture.requirements])
     news, updates = roots[: len(outputs)], roots[len(outputs) : len(outputs) + len(written)]
     operations = graph.operations(roots)
     given |= {tensor.node: step for tensor, step in capture.scalars.items() if tensor.node.op in set(operations)}

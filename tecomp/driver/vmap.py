@@ -12,15 +12,16 @@ from tecomp.driver.sources import Transform, argument_names, as_value, is_numeri
 from tecomp.errors import ArgumentError, DefinitionError, ShapeError, public
 from tecomp.frontends.python import outside, tracing
 from tecomp.frontends.python.arrays import Array
-from tecomp.frontends.python.capture import Capture, current, refusal
+from tecomp.frontends.python.capture import NO_FAILURE, Capture, current, refusal
 from tecomp.frontends.python.memory import Memory
+from tecomp.frontends.python.numbers import Number
 from tecomp.frontends.python.trees import Structure, flatten, leaf_paths, unflatten
 from tecomp.ir import graph
 from tecomp.ir.expr import Var
 from tecomp.ir.regions import with_sizes_bound
+from tecomp.lang import te
 from tecomp.lang.expr import describe, index_node
 from tecomp.lang.tensor import wrap
-from tecomp.ops import reductions
 from tecomp.ops.operands import as_axis, replaced, stage
 from tecomp.ops.sizes import Needs, Size
 
@@ -100,7 +101,7 @@ class _Mapped(Transform):
         arguments, keywords = self._examples(examples, args, options)
         if examples.size is None:
             raise ArgumentError(f"vmap: no argument of {self._name} is mapped")
-        before, first_check = _contents(capture), len(capture.checks)
+        before, turn = _contents(capture), capture.status["turn"]
         own = {
             leaf.window.root_memory
             for leaf in flatten(outside.mirrored((arguments, keywords)))[0]
@@ -112,16 +113,22 @@ class _Mapped(Transform):
             raise refusal(
                 f"under vmap, {self._name} cannot write to an array that all examples share; return the values"
             )
+        if capture.status["turn"] is not turn:
+            raise refusal(f"under vmap, {self._name} cannot draw random numbers inside a loop or a branch")
 
         leaves, structure = flatten(outside.mirrored(result))
-        places, checks = [at for at, leaf in enumerate(leaves) if is_numeric(leaf)], capture.checks[first_check:]
-        roots = [*[node_of(leaves[at]) for at in places], *[check.failed.node for check in checks]]
-        singles = with_sizes_bound(roots, examples.index.serial)
+        places, failure = [at for at, leaf in enumerate(leaves) if is_numeric(leaf)], capture.status["failure"]
+        singles = with_sizes_bound(list(map(node_of, [*[leaves[at] for at in places], failure])), examples.index.serial)
         pairs = list(zip(singles, batch(singles, examples.index, index_node(examples.size)), strict=True))
-        capture.checks[first_check:] = [
-            check._replace(failed=reductions.any(wrap(whole or single)))
-            for check, (single, whole) in zip(checks, pairs[len(places) :], strict=True)
-        ]
+        if failure is not NO_FAILURE:
+            single, whole = pairs[-1]
+            k = te.reduce_axis((0, examples.size))
+            first = (
+                stage("failure", (), lambda: te.minimum(te.min(wrap(whole)(k), k), NO_FAILURE))
+                if whole
+                else wrap(single)
+            )
+            capture.status["failure"] = Number(first().node, None)
         axes, paths = _for_leaves(self._out_axes, structure, "the result"), leaf_paths(structure, "result")
         for at, pair in zip(places, pairs, strict=False):
             leaves[at] = examples.stacked(*pair, axes[at], paths[at])

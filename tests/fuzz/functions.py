@@ -113,7 +113,7 @@ def _may_depend_on_hardware(lines, values):
     """NumPy leaves it open what a float becomes in an integer dtype that cannot hold it."""
     arrays = [np.asarray(leaf) for leaf in flatten(values)[0]]
     narrow = [x for x in arrays if x.dtype.kind in "iu" and x.itemsize < 4]
-    if not narrow or not re.search(r"\] = |fill|astype|\.at\(", "".join(lines)):
+    if not narrow or not re.search(r"\] \S*= |fill|astype|\.at\(", "".join(lines)):
         return False
     return any(np.any(abs(x) > 127) for x in [*narrow, *[x for x in arrays if x.dtype.kind == "f"]])
 

@@ -51,6 +51,23 @@ def test_draws_are_new_at_each_call_and_the_plain_functions(function):
     assert trace_count(traced) == 1
 
 
+def walk(x):
+    for i in range(len(x)):
+        if x[i] > 2 and generator.random() < 0.5:
+            x[i] = np.random.normal(x[i])
+    return x + generator.random(len(x)) + random.random()
+
+
+def test_draws_in_a_loop_are_made_in_turn():
+    traced, results = tecomp.jit(walk), []
+    with pytest.warns(tecomp.PerformanceWarning, match="random draw"):
+        for each in (walk, traced):
+            seed()
+            results.append([each(counted(n)) for n in (9, 9, 300)] + [generator.random(), np.random.rand()])
+    assert_same(results[1], results[0])
+    assert trace_count(traced) == 1
+
+
 def test_a_generator_as_an_argument():
     f = tecomp.jit(lambda x, rng: x + rng.random(x.shape))
     for start in range(2):

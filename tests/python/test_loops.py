@@ -214,6 +214,23 @@ def test_an_index_out_of_range_is_a_bounds_error():
         f(counted(5), 5)
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x[n]",
+        "x[x.astype(int) + n - 5]",
+        "for i in range(n + 1): y = x[i] * 2",
+        "for i in range(n + 1):\n  if x[i] < 0: pass",
+        "if x[0] > 0: y = x[int(x[0]) + n - 1]",
+    ],
+)
+def test_an_error_in_work_that_nothing_uses_is_still_raised(source):
+    f = tecomp.jit(defined(source, "x, n"))
+    assert f(counted(5), 4) is None
+    with pytest.raises(tecomp.BoundsError):
+        f(counted(5), 5)
+
+
 def test_an_error_ends_a_loop():
     f = tecomp.jit(defined("while True:\n  x *= 2\n  if x[0] > 9: raise ValueError('diverged')\n  if x[0] < 0: break"))
     f(floats(-1, 2))

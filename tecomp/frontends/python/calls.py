@@ -71,12 +71,20 @@ def call(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
     if type(function) is types.MethodType and _is_followed(target_of(function.__func__)):
         return call(function.__func__, [held(function.__self__), *args], options)
     if isinstance(function, Inlined):
-        return function._inline(args, options)
+        return _inlined(function, args, options)
     if libraries.is_followed(function):
         return _construct(function, args, options) if isinstance(function, type) else _run(function, args, options)
     if libraries.is_followed(type(function)):
         return attributes.call_special(held(function), "__call__", args, options)
     return _call_library(function, args, options)
+
+
+def _inlined(function: Inlined, args: Sequence[Any], options: dict[str, Any]) -> Any:
+    made = current().made
+    count, result = len(made), function._inline(args, options)
+    if function._is_transform:
+        del made[count:]
+    return result
 
 
 def _is_followed(function: Any) -> bool:

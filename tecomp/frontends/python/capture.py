@@ -18,6 +18,7 @@ from tecomp.arith.evaluate import apply
 from tecomp.errors import DefinitionError, Location, public, user_location
 from tecomp.frontends.python.steps import Step, as_step, identical, is_trivial
 from tecomp.ir import expr as ir
+from tecomp.ir import graph
 from tecomp.ir.make import INTEGER_OPS
 from tecomp.ir.traverse import walk
 from tecomp.lang.tensor import Tensor
@@ -79,6 +80,8 @@ class Traced:
 class Inlined:
     """A function of ours that takes traced values as they are, and so becomes part of its caller's trace."""
 
+    _is_transform = True  # it rebuilds the graph of the function that it calls
+
     def _inline(self, args: Sequence[Any], options: dict[str, Any]) -> Any:
         raise NotImplementedError
 
@@ -104,8 +107,11 @@ class Capture:
         self.kernel_guards: list[Step] = []  # those that a kernel's native entry makes by itself
         self.expectations: list[Step] = []  # on what was drawn, when it is too late to trace again
         self.effects: list[Step] = []  # in order
+        self.handovers: list[Step] = []  # give stages that run in Python what they need of this call
+        self.made: list[graph.Tensor] = []  # by the running body
+        self.requirements: list[graph.Requirement] = []  # of those that nothing uses
         self.errors: list[Exception] = []  # that data may cause
-        self.status: dict[str, Any] = {"failure": NO_FAILURE}  # the position of the first of them that it did cause
+        self.status: dict[str, Any] = {"failure": NO_FAILURE, "turn": 0}  # see `failures` and `draws`
         self.variables: dict[ir.Var, Step] = {}
         self.arguments: set[ir.Var] = set()  # those of them that are numbers passed to the function
         self.inputs: list[View] = []  # the arrays of the call

@@ -134,18 +134,19 @@ def call_numpy(function: Any, args: Sequence[Any], options: dict[str, Any]) -> A
 
 def _blame(call: _Call, error: Exception) -> None:
     """The function may catch the error, which is right only if NumPy raises it too."""
-    if isinstance(error, TecompError):
-        if not isinstance(error, ShapeError | BoundsError):
-            noted(error)
+    capture = current()
+    if isinstance(error, ShapeError | BoundsError) or error is capture.refused:
         return
     try:
-        evaluated(call.on_copies())
-    except type(error):
-        if not current().regions:
-            current().cannot_repeat(f"{call.name} raised {type(error).__name__}")
-        return
-    except Exception:
-        pass
+        if capture.regions or not isinstance(error, TecompError):
+            evaluated(call.on_copies())
+    except Exception as own:
+        if capture.regions:
+            raise own from None  # that of the calls that come here
+        if isinstance(own, type(error)):
+            return capture.cannot_repeat(f"{call.name} raised {type(error).__name__}")
+    if isinstance(error, TecompError):
+        raise noted(error)
     raise refusal(f"{call.name} cannot take these arguments under jit: {error}") from error
 
 
@@ -221,6 +222,7 @@ def _result(call: _Call, result: Any) -> Any:
             view.attach(base.window, lambda x: restated(select(x), pinned.shape), view.replay)
         if result.unsure:
             view.may_be_copy()
+        current().made.append(view.tensor.node)
         array = Array(view)
         array.taken_by = (base, call.args[1]) if call.function is operator.getitem else None
         return array
@@ -230,6 +232,7 @@ def _result(call: _Call, result: Any) -> Any:
 def _new_arrays(result: Any, step: Step) -> Any:
     if isinstance(result, Fresh) or (isinstance(result, Tensor) and not isinstance(result, Array)):
         tensor = result.tensor if isinstance(result, Fresh) else wrap_tensor(result.node)
+        current().made.append(masks.in_place_of(tensor).node)
         return Array(fresh(_pinned(tensor), step), not tensor.ndim and not isinstance(result, Fresh))
     if isinstance(result, tuple | list):
         items = [_new_arrays(item, Step(operator.getitem, step, at)) for at, item in enumerate(result)]
@@ -269,10 +272,10 @@ def call_in_python(function: Any, args: Sequence[Any], options: dict[str, Any], 
 def _in_python(call: _Call, reason: str, has_effect: bool = False) -> Any:
     capture, arrays = current(), [x for x in call.leaves if isinstance(x, Array)]
     step = _guarding_operands(call)
-    if has_effect and (step.data or capture.regions):
+    if has_effect and (step.data or capture.regions or isinstance(capture.status["turn"], Number)):
         raise refusal(
             f"{call.name} must run in Python, in order, so it cannot depend on data or be in a compiled loop or "
-            "branch; draw all the values into an array beforehand, or call it outside the jit function"
+            "branch; call it before those, or outside the jit function"
         )
     target = None if has_effect else library_stages.target_of(call.function, call.args, call.options)
     if step.data or isinstance(target, Array):
@@ -298,10 +301,15 @@ def _in_python(call: _Call, reason: str, has_effect: bool = False) -> Any:
     return result
 
 
+def call_in_library(function: Any, args: Sequence[Any], options: dict[str, Any], reason: str) -> Any:
+    """As a stage of the kernel, whatever its operands are."""
+    return _in_library(_Call(function, args, options), reason, None)
+
+
 def _in_library(call: _Call, reason: str, target: Any) -> Any:
     capture = current()
     operands = list({id(x): x for x in call.leaves if isinstance(x, Array | Number) and _varies(x)}.values())
-    is_on_indices = all(isinstance(x, Number) and x.node.pure for x in operands)
+    is_on_indices = operands and all(isinstance(x, Number) and x.node.pure for x in operands)
     if library_stages.sees_memory(call.function, call.options) or (is_on_indices and capture.can_unroll):
         raise refusal(f"{call.name} {reason}, and cannot run in NumPy on a copy; call it outside the jit function")
     if target is not None and not any(target is x for x in operands):

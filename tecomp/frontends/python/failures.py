@@ -14,6 +14,7 @@ from tecomp.frontends.python.steps import Step
 from tecomp.lang import te
 from tecomp.lang.expr import Expr
 from tecomp.lang.tensor import Tensor
+from tecomp.ops import reductions
 from tecomp.ops.operands import as_tensor
 from tecomp.ops.sizes import proved
 
@@ -37,6 +38,13 @@ def fail(condition: Expr | Tensor | bool, error: Exception) -> None:
     new = te.minimum(old, te.if_then_else(condition, len(capture.errors) - 1, NO_FAILURE))
     capture.status["failure"] = Number(as_tensor(new)().node, None)
     return None
+
+
+def compute_anyway(tensor: Tensor) -> None:
+    """Make the note of failures depend on `tensor`, and stay as it is."""
+    status, flag = current().status, reductions.any(tensor)
+    new = te.minimum(numbers.formula(status["failure"]), NO_FAILURE + flag().astype("int64"))
+    status["failure"] = Number(as_tensor(new)().node, None)
 
 
 def _is_false(value: Any) -> bool:

@@ -6,11 +6,13 @@ checked against that, so a function whose results' sizes depend on the values is
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +29,8 @@ from tecomp.frontends.python.trees import Structure, flatten, unflatten
 from tecomp.ir import dtypes, graph
 from tecomp.lang.expr import index_node
 from tecomp.lang.tensor import Tensor, wrap
+
+_is_sampling = ContextVar("is_sampling", default=False)
 
 _MOST_RESULTS = 64
 _PRIMES = (5, 7, 11, 13, 17, 19, 23, 29)  # stand for sizes that only the kernel knows
@@ -69,17 +73,21 @@ class _Function:
 
     def _outcome(self, shapes: Sequence[Any], known: Sequence[Any]) -> tuple[Structure, tuple[Any, ...]]:
         """`known` has the value of each operand that is an integer and may decide a size, else None."""
-        for attempt in (2, 1, 0):
-            parts = zip(shapes, self._dtypes, known, strict=True)
-            samples = [_sample(shape, dtype, attempt) if x is None else np.array(x, dtype) for shape, dtype, x in parts]
-            try:
-                with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-                    leaves, structure = self._results(samples)
-                return structure, tuple([_described(leaf, samples) for leaf in leaves])
-            except Exception:
-                if not attempt:
-                    raise
-        raise AssertionError
+        for attempt in (2, 1):
+            with contextlib.suppress(Exception):
+                return self._sampled(shapes, known, attempt)
+        return self._sampled(shapes, known, 0)
+
+    def _sampled(self, shapes: Sequence[Any], known: Sequence[Any], attempt: int) -> tuple[Structure, tuple[Any, ...]]:
+        parts = zip(shapes, self._dtypes, known, strict=True)
+        samples = [_sample(shape, dtype, attempt) if x is None else np.array(x, dtype) for shape, dtype, x in parts]
+        token = _is_sampling.set(True)
+        try:
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                leaves, structure = self._results(samples)
+        finally:
+            _is_sampling.reset(token)
+        return structure, tuple([_described(leaf, samples) for leaf in leaves])
 
     def first(self, results: Sequence[tuple[int, str]], *arrays: Any) -> Any:
         """The last of the arrays are empty ones, with the shapes of the results."""
@@ -102,6 +110,11 @@ class _Function:
     def later(self, place: int, first: Any) -> Any:
         value, self._last.values[place] = self._last.values[place], None
         return value
+
+
+def is_sampling() -> bool:
+    """Whether the function that asks was called on samples."""
+    return _is_sampling.get()
 
 
 def _sample(shape: tuple[int, ...], dtype: np.dtype[Any], attempt: int) -> Any:
@@ -175,6 +188,7 @@ def staged(run: Callable[..., Any], operands: Sequence[Any], target: Any, name: 
     for at, (place, shape) in enumerate(zip(places, shapes, strict=True)):
         sized = list(map(index_node, shape))
         (output,) = graph.Callback(name, sized, results[place].dtype, inputs, call, user_location()).outputs
+        capture.made.append(output)
         inputs, call = inputs if at else [output], functools.partial(function.later, at + 1)
         results[place] = _traced(wrap(output), results[place], operands, name)
     return unflatten(structure, results)

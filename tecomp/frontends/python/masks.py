@@ -44,8 +44,8 @@ class _Selection(NamedTuple):
     def aligned(self, value: Any) -> Any:
         """An operand, with axes of size 1 in place of the mask's. None if it varies along the selected axis."""
         operand = value if isinstance(value, Number) else operand_of(value)
-        if (other := _selection_of(operand)) is not None:
-            return other.whole if other.mask is self.mask and other.after == self.after else None
+        if (other := _selection_of(operand)) is not None and other.mask is self.mask and other.after == self.after:
+            return other.whole
         if not isinstance(operand, Tensor) or operand.ndim <= self.after:
             return operand
         axis = operand.ndim - self.after - 1
@@ -64,6 +64,11 @@ class _Selection(NamedTuple):
 
 def _selection_of(value: Any) -> _Selection | None:
     return current().formulas.get(("selection", value.node)) if isinstance(value, Tensor) else None
+
+
+def in_place_of(tensor: Tensor) -> Tensor:
+    """`tensor`, or what it is selected from."""
+    return (_selection_of(tensor) or [tensor])[0]
 
 
 def _count(mask: Tensor) -> Any:

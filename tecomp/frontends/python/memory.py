@@ -68,13 +68,13 @@ class Region:
         self.missing: dict[Memory, None] = {}  # written, though the loop does not carry them
         self.touched: set[Memory] = set()  # all that its writes may have reached
         self.after: dict[Memory, tuple[Any, Any]] = {}
-        self._before: dict[Memory, tuple[Any, Any]] = {}
+        self.noted: dict[Memory, tuple[Any, Any]] = {}  # as they were before
 
     def note(self, memory: Memory) -> None:
-        self._before.setdefault(memory, (memory.tensor, memory.step))
+        self.noted.setdefault(memory, (memory.tensor, memory.step))
 
     def undo(self) -> None:
-        for memory, before in self._before.items():
+        for memory, before in self.noted.items():
             self.after[memory], (memory.tensor, memory.step) = (memory.tensor, memory.step), before
 
 

@@ -19,7 +19,7 @@ from tecomp.ir import dtypes
 from tecomp.lang.expr import Expr, Symbolic
 from tecomp.lang.tensor import Tensor
 from tecomp.ops import control, elementwise, joining, shapes
-from tecomp.ops.operands import as_tensor
+from tecomp.ops.operands import as_tensor, stage
 from tecomp.ops.precision import promoted
 from tecomp.ops.sizes import Needs, show
 
@@ -95,10 +95,10 @@ def converted(value: Any, dtype: str) -> Tensor:
 def spread(value: Tensor, shape: Any, what: str) -> Tensor:
     """`value`, broadcast for assignment to `shape`: leading axes of size 1 may be dropped."""
     if (extra := value.ndim - len(shape)) > 0:
-        Needs(what).that(
-            all(isinstance(size, int) for size in value.shape[:extra]), f"{show(value.shape)} has too many axes"
-        )
-        value = shapes.squeeze(value, tuple(range(extra)))
+        needs, source = Needs(what), value
+        for size in value.shape[:extra]:
+            needs.that(size == 1, f"{show(value.shape)} has too many axes")
+        value = stage(what, value.shape[extra:], lambda *i: source(*[0] * extra, *i), needs)
     return shapes.broadcast_to(value, shape)
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from tecomp.errors import DefinitionError, GradientError
 from tecomp.frontends.python import attributes, calls, dispatch, failures, outside
-from tecomp.frontends.python.capture import Capture, History, Options, Retrace, current
+from tecomp.frontends.python.capture import Capture, History, Options, Retrace, current, refusal
 from tecomp.frontends.python.flow import distribution, hooks
 from tecomp.frontends.python.places import Places, Store
 from tecomp.frontends.python.scopes import Scopes
@@ -61,6 +61,8 @@ def call_function(function: Any, args: Sequence[Any], options: dict[str, Any]) -
 def finish() -> tuple[list[Store], list[Store]]:
     """Adds the last guards, and gives the stores as `Places.settle` does."""
     capture = current()
+    if len(capture.effects) < len(capture.options.drawn):
+        raise refusal("a branch decides which array this function draws for; draw before the branch")
     capture.scopes.flush()
     stores, once = capture.places.settle()
     objects = [step for each in capture.watched.values() if (step := subject_of(each).step) and not step.drawn]

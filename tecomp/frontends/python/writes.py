@@ -33,7 +33,8 @@ def write(view: View, change: Change, replay: Replay, combine: str = "set") -> N
     assert memory.tensor is not None and memory.step is not None
     copy = Step(np.copy, memory.step)
     step = Step(_first, copy, replay(view.replayed(copy)))
-    memory.update(_assigned(memory.tensor, *change(view.tensor), combine), step)
+    memory.update(tensor := _assigned(memory.tensor, *change(view.tensor), combine), step)
+    current().made.append(tensor.node)
     for region in current().regions:
         region.touched |= memory.origins
 

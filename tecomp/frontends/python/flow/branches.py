@@ -17,11 +17,12 @@ from tecomp.ops import control
 
 
 class _Arm:
-    def __init__(self, body: Callable[[], Any], facts: dict[ir.Expr, bool], snapshot: Snapshot, result: Place) -> None:
+    def __init__(self, body: Callable[[], Any], facts: dict[ir.Expr, bool], snapshot: Snapshot, site: Site) -> None:
         self.region, self._facts, self._snapshot = Region(), facts, snapshot
         with regions.entered(self.region, facts):
-            value, self.error = regions.attempted(body)
-        self.changes = snapshot.undo() | {result: value}
+            self.result, self.error = regions.attempted(body)
+            regions.close(self.region, snapshot, site.dead, self.result)
+        self.changes = snapshot.undo()
 
     def value(self, place: Place) -> Any:
         return self.changes[place] if place in self.changes else self._snapshot.before(place)
@@ -44,7 +45,9 @@ def branch(condition: Expr, then: Callable[[], Any], otherwise: Callable[[], Any
     """`then() if condition else otherwise()`, with all that they change."""
     regions.prepare()
     snapshot, result, age = Snapshot(site.roots), Place({None: None}), ir.next_serial()
-    arms = [_Arm(body, {condition.node: holds}, snapshot, result) for body, holds in ((then, True), (otherwise, False))]
+    arms = [_Arm(body, {condition.node: holds}, snapshot, site) for body, holds in ((then, True), (otherwise, False))]
+    for arm in arms:
+        arm.changes[result] = arm.result
     if arms[0].error and arms[1].error:
         raise _always(arms[0].error, arms[1].error)
     places = [place for place in {**arms[0].changes, **arms[1].changes} if place not in site.dead]
@@ -96,7 +99,9 @@ def _selected(condition: Expr, firsts: Sequence[Slot], seconds: Sequence[Slot], 
     if all(isinstance(slot, Expr) and slot.node.pure and not _is_inner(slot, age) for slot in (*firsts, *seconds)):
         return [select([(condition.node, a), (ir.TRUE, b)]) for a, b in zip(firsts, seconds, strict=True)]
     results = [list(map(as_slot_tensor, slots)) for slots in (firsts, seconds)]
-    return control.branch(condition, lambda: results[0], lambda: results[1], since=age)
+    outputs = control.branch(condition, lambda: results[0], lambda: results[1], since=age)
+    current().made += [output.node for output in outputs]
+    return outputs
 
 
 def _is_inner(slot: Expr, age: int) -> bool:

@@ -42,7 +42,7 @@ def truth(value: Any) -> Any:
         return truth(current().python.on_cases(truth, [value], {}))
     if not _is_open(value):
         return as_user(bool, value)
-    if isinstance(value, Array) and value.ndim and value.size != 1:
+    if isinstance(value, Array) and value.ndim and not _is_open(value.size) and value.size != 1:
         raise ValueError("The truth value of an array with more than one element is ambiguous. Use a.any() or a.all()")
     element = shapes.reshape(value.tensor, ())() if isinstance(value, Array) and value.ndim else value
     element = element.tensor() if isinstance(element, Array) else numbers.formula(element)

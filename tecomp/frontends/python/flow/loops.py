@@ -115,6 +115,7 @@ class Loop:
                 )
             except _Unsettled:
                 continue
+            current().made += [output.node for output in outputs]
             return self._finish(inits[len(self._flags) :], outputs[len(self._flags) :], surely_runs)
         raise refusal("the type or the shape of a variable keeps changing from one trip of this loop to the next")
 
@@ -131,8 +132,11 @@ class Loop:
                 memory.tensor = next(rest)
             failure = self._failure.get()
             running, error = regions.attempted(lambda: self._split(Number(index.node, None)))
+            regions.close(region, self._snapshot, self._site.dead, running)
             flags = [self._goes_on(False if error else running, failure)] if self._flags else []
-            results = {each: each.cases(boundary) for each in (groups[:1] if error else groups)}
+            results = {
+                each: each.cases(boundary) for each in groups if not error or each.places[0].holder is current().status
+            }
             written, changes = list(map(_tensor, self._memories)), self._snapshot.undo()
         if self._settle(results, changes, region):
             raise _Unsettled

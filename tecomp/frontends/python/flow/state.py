@@ -147,16 +147,18 @@ class Snapshot:
             self._values[place] = UNBOUND
 
     def undo(self) -> dict[Place, Any]:
-        """Put every place back. Gives what those held that had changed."""
+        """Put every place back. Gives the `changes`."""
+        for place in (changes := self.changes()):
+            place.set(self.before(place))
+        return changes
+
+    def changes(self) -> dict[Place, Any]:
         current().scopes.flush()
         self._check_forms()
         places = [*self._values, *[Place(self._places, key) for key in {**self._outside, **self._places.stores}]]
         for container, old in self._containers.values():
             places += [Place(container, key) for key, value in _contents(container).items() if value is not old[key]]
-        changes = {place: value for place in places if (value := place.get()) is not self.before(place)}
-        for place in changes:
-            place.set(self.before(place))
-        return changes
+        return {place: value for place in places if (value := place.get()) is not self.before(place)}
 
     def _check_forms(self) -> None:
         grown = [x for x, old in self._containers.values() if list(old) != list(_contents(x))]
