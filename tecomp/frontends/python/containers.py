@@ -79,7 +79,8 @@ def _contents(subject: Subject) -> Any:
 
 def _members(subject: Subject) -> tuple[Any, ...]:
     current().places.inspected.add(id(subject.target))
-    members: tuple[Any, ...] = outside.adopt(Step(_listed, subject.step), subject.label, Mode.STATIC)
+    listed = tuple if type(subject.target) in outside.CONTAINERS else _listed
+    members: tuple[Any, ...] = outside.adopt(Step(listed, subject.step), subject.label, Mode.STATIC)
     return members
 
 

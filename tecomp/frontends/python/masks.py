@@ -21,10 +21,9 @@ from tecomp.frontends.python.operands import NoFormula, Written, operand_of, spr
 from tecomp.ir import dtypes
 from tecomp.lang import te
 from tecomp.lang.tensor import Tensor
-from tecomp.ops import control, creation, elementwise, reductions, shapes
+from tecomp.ops import elementwise, reductions, selection, shapes
 from tecomp.ops.operands import stage
-from tecomp.ops.scatter import scatter
-from tecomp.ops.sizes import Needs, same
+from tecomp.ops.sizes import Needs, product, same
 from tecomp.ops.slicing import subscript
 
 _TOTALS = {np.sum: False, method("sum"): False, np.mean: True, method("mean"): True}  # whether each is a mean
@@ -56,7 +55,7 @@ class _Selection(NamedTuple):
     def gathered(self) -> Tensor:
         whole, places = self.whole, coordinates(self.mask)
         axis = whole.ndim - self.after - self.mask.ndim
-        shape = (*whole.shape[:axis], _count(self.mask), *whole.shape[axis + self.mask.ndim :])
+        shape = (*whole.shape[:axis], *_positions(self.mask).shape, *whole.shape[axis + self.mask.ndim :])
         result = stage("selected", shape, lambda *i: whole(*i[:axis], *[x(i[axis]) for x in places], *i[axis + 1 :]))
         current().formulas["selection", result.node] = self
         return result
@@ -71,29 +70,23 @@ def in_place_of(tensor: Tensor) -> Tensor:
     return (_selection_of(tensor) or [tensor])[0]
 
 
-def _count(mask: Tensor) -> Any:
-    formulas = current().formulas
-    if ("count", mask.node) not in formulas:
-        formulas["count", mask.node] = control.size_from(reductions.sum(mask), "count", nonnegative=True)
-    return formulas["count", mask.node]
+def _positions(mask: Tensor) -> Tensor:
+    """One mask selects one number of elements, wherever it is used."""
+    formulas: dict[Any, Tensor] = current().formulas
+    if ("positions", mask.node) not in formulas:
+        formulas["positions", mask.node] = selection.positions(mask)
+    return formulas["positions", mask.node]
 
 
 def coordinates(mask: Tensor) -> list[Tensor]:
     """`np.nonzero(mask)`."""
-    turn = shapes.reshape(reductions.cumsum(mask), mask.shape)
-    empty = creation.zeros((_count(mask),), "int64")
+    flat = _positions(mask)
 
     def along(axis: int) -> Tensor:
-        return scatter(
-            empty,
-            mask.shape,
-            lambda *i: [turn(*i) - 1],
-            lambda *i: i[axis].astype("int64"),
-            distinct=True,
-            where=lambda *i: mask(*i),
-        )
+        stride, size = te.maximum(product(mask.shape[axis + 1 :]), 1), te.maximum(mask.shape[axis], 1)
+        return stage("positions", flat.shape, lambda k: flat(k) // stride % size if axis else flat(k) // stride)
 
-    return list(map(along, range(mask.ndim)))
+    return [flat] if mask.ndim == 1 else list(map(along, range(mask.ndim)))
 
 
 def in_place(function: Any, args: Sequence[Any]) -> Tensor | Written | None:

@@ -119,7 +119,7 @@ def computed(
         *loop,
         *[x.node if isinstance(x, Tensor | Expr) else (type(x), repr(x)) for x in operands],
     )
-    formulas = current().formulas
+    formulas: dict[Any, Tensor] = current().formulas
 
     def element(*values: Any) -> Any:
         return _cast(found[result](*map(_cast, values, loop)), wanted)
