@@ -106,7 +106,9 @@ class Formulas:
     def size(self):
         a, b = self.random.sample(SIZES, 2)
         constant = str(self.pick([1, 2, 3, 3, 4, 5, 8, 16, 17, 33, 64]))
-        return self.pick({a: 40, constant: 10, f"({a} + 1)": 2, f"(2 * {a})": 1, f"({a} // 2)": 1, f"({a} * {b})": 1})
+        sliced = f"te.if_then_else(shift < 0, te.max({a} + shift, 0), te.min({a}, 7 * shift))"  # as in `x[:count]`
+        formulas = {f"({a} + 1)": 2, f"(2 * {a})": 1, f"({a} // 2)": 1, f"({a} * {b})": 1, sliced: 1}
+        return self.pick({a: 40, constant: 10, **formulas})
 
     def shape(self):
         return tuple(self.size() for _ in range(self.pick({0: 1, 1: 8, 2: 14, 3: 5, 4: 2})))

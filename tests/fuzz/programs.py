@@ -24,7 +24,9 @@ MEDIUM = (11, 12, 13, 15, 16, 17, 23, 24, 25, 31, 32, 33, 47, 48, 49, 63, 64, 65
 LARGE = (127, 128, 129, 193, 255, 256, 257, 385, 513, 769, 1025, 2049, 4099, 20011, 70001, 300007)
 # Points that the oracle evaluates for one call, and how often each is allowed.
 BUDGETS = {3_000: 5, 60_000: 6, 500_000: 3, 3_000_000: 1}
-_SIZE_FUNCTIONS = SimpleNamespace(max=max)
+_SIZE_FUNCTIONS = SimpleNamespace(
+    max=max, min=min, if_then_else=lambda test, then, otherwise: then if test else otherwise
+)
 
 
 def _is_below(size, least):
