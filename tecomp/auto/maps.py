@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import Var
+from tecomp.ir.expr import Select, Var
 from tecomp.ir.graph import Scatter
+from tecomp.ir.traverse import walk
 from tecomp.schedule.stage import independent_axes
 
 SHORT_ROW = 4  # elements, which would leave most lanes idle
 MANY_ROWS = 4096
+_LONGEST_STACK = 64  # elements of a row that is written out
 _CHUNK = 4096  # elements of a long row in one task
 _CHEAP = 10  # instructions
 _NARROW_TERMS = 512  # that a float32 total can take before its error nears 1e-5
@@ -31,6 +33,16 @@ def is_short(loops: StageLoops, axes: Sequence[Var]) -> bool:
     return make.constant(loops.volume(axes)) in range(1, SHORT_ROW + 1)
 
 
+def _is_stacked(loops: StageLoops, row: Sequence[Var]) -> bool:
+    """Whether a row's elements have formulas of their own, so many that a vector along it would blend too long."""
+    length = make.constant(loops.volume(row))
+    if len(row) > 1 or length is None or length > _LONGEST_STACK:
+        return False
+    nodes = walk(*loops.formula.bodies, enter=lambda node: not node.pure)
+    choices = sum([isinstance(node, Select) and node.args[0].pure and node.args[0].free == {*row} for node in nodes])
+    return choices >= min(loops.lanes, length) // 2
+
+
 def schedule_map(loops: StageLoops) -> None:
     if not loops.axes:
         return
@@ -38,7 +50,7 @@ def schedule_map(loops: StageLoops) -> None:
     run = loops.run_ending(order, order[-1])
     outer = [axis for axis in order if axis not in run]
     length, count = loops.volume(run), loops.volume(outer)
-    if outer and is_short(loops, run) and not loops.sizes.at_most(count, loops.lanes // 2):
+    if outer and (is_short(loops, run) or _is_stacked(loops, run)) and not loops.sizes.at_most(count, loops.lanes // 2):
         _across_rows(loops, outer, run)
         return
     scattered = [read for read in loops.reads if not read.is_nearby(run[-1])]

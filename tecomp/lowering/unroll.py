@@ -5,12 +5,24 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from tecomp.arith.evaluate import evaluator
 from tecomp.arith.facts import Facts
 from tecomp.errors import ScheduleError
-from tecomp.ir import limits, make
-from tecomp.ir.expr import FALSE, TRUE, Const, Expr, Var
-from tecomp.ir.loops import Block, For, If, Let, Stmt, guarded, with_blocks, with_expressions
-from tecomp.ir.traverse import substitute
+from tecomp.ir import dtypes, limits, make
+from tecomp.ir.expr import FALSE, TRUE, Const, Expr, Reduce, Select, Var
+from tecomp.ir.loops import (
+    Block,
+    For,
+    If,
+    Let,
+    Stmt,
+    all_expressions,
+    guarded,
+    map_expressions,
+    with_blocks,
+    with_expressions,
+)
+from tecomp.ir.traverse import substitute, walk
 
 
 def unroll(block: Block) -> Block:
@@ -48,7 +60,37 @@ def _copies(loop: For, values: dict[Var, Expr], copies: int, facts: Facts) -> Bl
             f"is {limits.MAX_UNROLLED}; unroll fewer loops"
         )
     result: list[Stmt] = []
+    nodes = walk(*all_expressions(loop.body), enter=lambda node: not node.pure and loop.var in node.free)
+    chooses = any(_chooses_by(node, loop.var) for node in nodes)
     for step in range(loop.bound):
         if (runs := make.lt(step, loop.extent)) is not FALSE:
-            result += guarded(runs, _unroll(loop.body, {**values, loop.var: Const(step)}, copies, facts))
+            body = map_expressions(loop.body, _Choice(loop.var, step).made) if chooses else loop.body
+            result += guarded(runs, _unroll(body, {**values, loop.var: Const(step)}, copies, facts))
     return tuple(result)
+
+
+def _chooses_by(node: Expr, var: Var) -> bool:
+    """By index arithmetic alone: Python might round a comparison of floats otherwise than the kernel."""
+    return (
+        isinstance(node, Select)
+        and node.args[0].free == {var}
+        and all(x.pure and x.dtype in ("bool", dtypes.INDEX) for x in walk(node.args[0]))
+    )
+
+
+class _Choice:
+    """Keeps the branches that one step takes, so that each copy of a stack of formulas holds only its own."""
+
+    def __init__(self, var: Var, step: int) -> None:
+        self._var, self._holds = var, evaluator({var: step})
+        self._done: dict[Expr, Expr] = {}
+
+    def made(self, node: Expr) -> Expr:
+        if node.pure or self._var not in node.free or isinstance(node, Reduce):
+            return node
+        if node not in self._done:
+            if _chooses_by(node, self._var):
+                self._done[node] = self.made(node.args[1 if self._holds(node.args[0]) else 2])
+            else:
+                self._done[node] = node.with_args(list(map(self.made, node.args)))
+        return self._done[node]

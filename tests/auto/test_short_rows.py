@@ -120,3 +120,15 @@ def test_softmax_over_many_rows_around_the_length_of_a_vector(target):
         rows = np.random.default_rng(length).standard_normal((4099, length), "float32")
         weights = np.exp(rows.astype("float64"))
         np.testing.assert_allclose(kernel(rows), weights / weights.sum(1, keepdims=True), rtol=1e-5)
+
+
+@pytest.mark.parametrize("count", [5, 36])
+def test_formulas_that_share_terms_are_stacked_along_the_last_axis(count):
+    def formulas(xp, x, y):
+        shared = xp.exp(-x * y)
+        return xp.stack([shared * (x + at) - y / (at + 1) for at in range(count)], -1)
+
+    inputs = [te.placeholder((te.var(),), "float64") for _ in "xy"]
+    kernel = tecomp.build([*inputs, formulas(ops, *inputs)])
+    x, y = np.random.default_rng(0).standard_normal((2, 1003))
+    assert_allclose(kernel(x, y), formulas(np, x, y), rtol=1e-12, atol=1e-13)
