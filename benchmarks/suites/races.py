@@ -10,12 +10,14 @@ import numpy as np
 
 from benchmarks import contestants
 from benchmarks.contestants import with_numpy
+from benchmarks.drawn import describe, drawn
 from benchmarks.measure import check_close, timed
 from benchmarks.report import table
 from benchmarks.turns import Contestant, take_turns
 from benchmarks.workloads import RACE, WIDER, chosen
 
 BLAS_SLEEPS_AFTER = 0.15  # seconds for which the reference's threads go on spinning
+RANDOM_WORKLOADS, WORST_SHOWN = 300, 15
 
 
 def reference(work, arrays):
@@ -27,7 +29,9 @@ def reference(work, arrays):
 
 
 def prepare(name, work_name):
-    contestant, work = contestants.load(name), (RACE | WIDER)[work_name]
+    """A workload is named, or is a seed and a number."""
+    work = (RACE | WIDER)[work_name] if isinstance(work_name, str) else drawn(*work_name)
+    contestant = contestants.load(name)
     arrays = work.arrays()
     expected = reference(work, arrays)
     output = np.zeros(expected.shape, expected.dtype)
@@ -107,6 +111,21 @@ def race(options):
 def wider(options):
     """Other shapes, layouts, dtypes and kinds of work, as whole-tensor code."""
     return _contest("wider", "ops", ("numpy", "torch", "jax"), WIDER, options)
+
+
+def random(options):
+    """Formulas, shapes, dtypes and layouts drawn at random, against the best of NumPy, PyTorch and JAX."""
+    names = ["ops", *(peer for peer in options.peers if peer in ("numpy", "torch", "jax"))]
+    works = [(options.seed, number) for number in range(options.count or RANDOM_WORKLOADS)]
+    results = compete(names, works, options)
+    ratios = sorted((ratio, peer, describe(drawn(*work))) for work, (peer, ratio) in speedups(results, "ops").items())
+    missing = [describe(drawn(*work)) for work, row in results.items() if "ops" not in row]
+    lines = [f"tecomp gave no right result for: {'; '.join(missing)}."] if missing else []
+    if ratios:
+        mean, won = statistics.geometric_mean(row[0] for row in ratios), sum(row[0] >= 1 for row in ratios)
+        lines.append(f"Seed {options.seed}: geometric mean {mean:.2f}x; {won} of {len(ratios)} at 1.0x or more.")
+        lines.append(table(["Worst", "Best peer", "Speed-up"], [row[::-1] for row in ratios[:WORST_SHOWN]]))
+    return "\n\n".join(lines)
 
 
 def ops(options):
