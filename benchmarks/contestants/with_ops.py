@@ -27,7 +27,7 @@ _OWN = {
 
 def function_of(work):
     function = _OWN.get(work.kind) or functools.partial(GENERIC[work.kind], ops)
-    return lambda *args: function(*args, **work.options)
+    return functools.partial(function, **work.options)
 
 
 def prepare(work, arrays, output):
