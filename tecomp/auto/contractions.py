@@ -49,9 +49,21 @@ def find_contraction(loops: StageLoops) -> Contraction | None:
         found = _around(loops, axis)
         # A window's elements would be packed once for each of its positions, so the other side takes the lanes.
         if found and not any(read.is_window(loops.axes, loops.reducing) for read in found.column_reads):
-            natural = axis is loops.output_order()[-1]
-            return found if natural or not loops.sizes.at_most(loops.volume(found.columns), loops.lanes // 2) else None
+            return found if axis is loops.output_order()[-1] or _fills_lanes(loops, found) else None
     return None
+
+
+def _fills_lanes(loops: StageLoops, found: Contraction) -> bool:
+    """Whether the columns make better vectors than the rows of the output do. A short row has no full one."""
+    sizes, columns, row = loops.sizes, loops.volume(found.columns), loops.size[loops.output_order()[-1]]
+    if not sizes.at_most(columns, loops.lanes - 1):
+        return True
+    if sizes.at_most(row, 2 * loops.lanes - 1):
+        return not sizes.at_most(columns, 1)
+    # Columns are stored lane by lane, which a shallow reduction does not repay.
+    return not sizes.at_most(columns, loops.lanes // 2) and not sizes.at_most(
+        loops.volume(loops.reducing), _SHALLOW_DEPTH
+    )
 
 
 def _around(loops: StageLoops, axis: Var) -> Contraction | None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tecomp.auto.questions import constant_product
 from tecomp.auto.stage_loops import Access, StageLoops
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import Var
+from tecomp.ir.expr import ONE, Var
 from tecomp.schedule.restaging import rfactor
 from tecomp.schedule.stage import Stage
 
@@ -47,6 +47,8 @@ def lane_axis(loops: StageLoops, read: Access) -> Var:
     """A data axis if vectors of outputs suit `read`, else a reduce axis."""
     data = [axis for axis in reversed(loops.output_order()) if axis not in loops.range_variables]
     movable = loops.reducing[-1:] if loops.range_variables else loops.reducing
+    if data and not read.uses(data[:1]) and loops.volume(loops.reducing) is ONE:
+        return data[0]  # an outer product, which spends its time on storing
     along = next((axis for axis in reversed(movable) if read.is_contiguous(axis)), None)
     if across := next((axis for axis in data if read.uses([axis]) and read.is_nearby(axis)), None):
         return across if along is None or loops.sizes.at_most(loops.size[along], _WINDOW, default=True) else along
@@ -183,11 +185,15 @@ def _across_in_blocks(
     loops: StageLoops, order: Sequence[Var], run: Sequence[Var], width: int, streaming: bool = False
 ) -> None:
     """`streaming` takes a few rows at a time along a whole strip, for reads that never come back to a line."""
-    stage, (*outer, last) = loops.stage, loops.leaves(loops.reducing)
+    stage, axes, window = loops.stage, list(loops.reducing), list[Var]()
+    # The few steps of a window are not worth a block each.
+    while len(axes) > 1 and not streaming and 0 < (make.constant(loops.volume([axes[-1], *window])) or 0) <= _WINDOW:
+        window.insert(0, axes.pop())
+    (*outer, last), terms = loops.leaves(axes), BLOCK_TERMS // (make.constant(loops.volume(window)) or 1)
     tasks, (*strips, steps), vector = _strips(loops, order, run, width)
-    blocks, rows = stage.split(last, _STREAMS if streaming else BLOCK_TERMS)
+    blocks, rows = stage.split(last, _STREAMS if streaming else terms)
     inner = [*outer, blocks, steps] if streaming else [steps, *outer, blocks]
-    loops.arrange([*tasks, *strips, *inner, rows, vector])
+    loops.arrange([*tasks, *strips, *inner, rows, *loops.leaves(window), vector])
     stage.accumulate_at(inner[-1])
     depth = loops.volume(loops.reducing)
     if needs_blocks(loops) and (loops.ranges_from_data or not loops.sizes.at_most(depth, BLOCK_TERMS * _STREAMS)):

@@ -15,6 +15,7 @@ from tecomp.schedule.restaging import cache_totals
 from tecomp.schedule.stage import Place
 
 _SMALL_PLANE = 256  # elements; a block of fewer would not repay the packing of its panels
+_SHALLOW = 96  # steps of a reduction whose panels are so cheap that half as many elements repay them
 _BLOCK = 1024  # elements of each plane, at most
 _VECTORS = 4  # of planes in a block
 
@@ -26,8 +27,13 @@ def plane_of(loops: StageLoops, found: Contraction) -> list[Var]:
     if not alone or order[-1] not in found.rows or len(found.columns) > 1:
         return []
     plane = order[-2:] if order[-2] in found.rows else order[-1:]
-    limits = ((found.columns, loops.lanes - 1), (plane, _SMALL_PLANE))
-    return [] if any(loops.sizes.at_most(loops.volume(axes), most) for axes, most in limits) else plane
+    sizes, area = loops.sizes, loops.volume(plane)
+    if sizes.at_most(loops.volume(found.columns), loops.lanes - 1):
+        return []
+    is_small = sizes.at_most(area, _SMALL_PLANE)
+    return (
+        plane if not is_small or sizes.few_and_long(loops.volume(loops.reducing), _SHALLOW, area, _SHALLOW // 2) else []
+    )
 
 
 def schedule_transposed(loops: StageLoops, found: Contraction, plane: list[Var], inliner: Inliner) -> None:

@@ -6,7 +6,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_array_equal
 
 import tecomp
-from benchmarks.contestants import with_numpy
+from benchmarks.contestants import with_numpy, with_ops
+from benchmarks.measure import check_close
 from benchmarks.workloads import convolution
 from tecomp import ops, te
 from tecomp.auto import fusion
@@ -88,3 +89,18 @@ def test_only_cheap_padding_is_made_again_for_each_filter_of_a_group():
     assert "pad: fused into conv2d at i0.i1" in story(X)
     assert "sum: fused into conv2d at i0.i1" not in story(X - X.sum(-1, keepdims=True))
     assert "fused into conv2d at i0.i1" not in story(ops.exp(X))
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        convolution((3, 40, 9, 9), (5, 40, 3, 3), stride=2),
+        convolution((1, 31, 40, 70), (3, 31, 3, 3)),
+        convolution((2, 1, 35, 67), (9, 1, 5, 5), padding=2),
+        convolution((3, 2, 9, 11), (70, 2, 3, 3)),
+    ],
+    ids=["few filters, short rows", "few filters, long rows", "shallow", "shallow, small planes"],
+)
+def test_convolutions_that_do_not_fill_the_usual_tile(work):
+    arrays = work.arrays()
+    check_close(with_ops.prepare(work, arrays, None)(), with_numpy.prepare(work, arrays)())
