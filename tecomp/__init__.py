@@ -13,6 +13,7 @@ from tecomp.compat import TVMError, context, cpu, device, tir, topi
 from tecomp.driver.grad import grad, value_and_grad
 from tecomp.driver.jacobian import hessian, jacobian
 from tecomp.driver.jit import jit
+from tecomp.driver.lambdify import lambdify
 from tecomp.driver.products import jvp, vjp
 from tecomp.driver.torch_bridge import to_torch
 from tecomp.driver.vmap import vmap
@@ -66,6 +67,7 @@ __all__ = [
     "jacobian",
     "jit",
     "jvp",
+    "lambdify",
     "load_module",
     "load_op_library",
     "lower",

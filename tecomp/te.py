@@ -3,7 +3,8 @@
 from tecomp.api.loop_program import create_prim_func
 from tecomp.autodiff.gradient import gradient
 from tecomp.compat import schedule
-from tecomp.lang.algebra import from_sympy, to_sympy
+from tecomp.frontends.sympy.tensors import from_sympy
+from tecomp.lang.algebra import to_sympy
 from tecomp.lang.te import (
     Tensor,
     abs,

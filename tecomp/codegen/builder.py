@@ -120,6 +120,7 @@ class Builder:
         self.prologue: list[str] = []
         self.scopes = [CodeScope("entry", 0, repeats=False)]
         self.is_busy = False  # whether it has a loop or a vector
+        self.values: dict[str, Value] = {}  # by name, all but the variables of loops
         self._count = 0
         self._known: dict[Hashable, list[tuple[CodeScope, Any]]] = {}  # each value with the scope that computed it
 
@@ -134,12 +135,14 @@ class Builder:
         self._count += 1
         name = f"%v{self._count}"
         self.scopes[-1].lines.append(f"{name} = {text}")
-        return Value(name, dtype, lanes)
+        value = self.values[name] = Value(name, dtype, lanes)
+        return value
 
     def at_entry(self, text: str, dtype: str) -> Value:
         name = self.fresh()
         self.prologue.append(f"{name} = {text}")
-        return Value(name, dtype)
+        value = self.values[name] = Value(name, dtype)
+        return value
 
     def binary(self, instruction: str, a: Value, b: Value) -> Value:
         dtype = "bool" if "cmp" in instruction else a.dtype

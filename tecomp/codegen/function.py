@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tecomp.codegen.builder import POINTER, Builder, Module, Value, constant, llvm_type
+from tecomp.codegen.splitting import LONG_FUNCTION, split
 from tecomp.ir import frame
 from tecomp.ir.expr import Expr, Var
 from tecomp.ir.loops import Buffer
@@ -142,7 +143,10 @@ class FunctionWriter(Builder):
                 constant(0), count, lambda number: self.release(self.offset(Value("%heap", POINTER), "int64", number))
             )
         self.line(f"ret {self.emit('load i64, ptr %status', 'int64')}")
-        lines = [line if line.endswith(":") else f"  {line}" for line in (*head, *self.prologue, *self.scopes[0].lines)]
+        body = [*self.prologue, *self.scopes[0].lines]
+        if len(body) > LONG_FUNCTION:
+            body = split(self.prologue, self.scopes[0].lines, self.values, self.module, f"{care or 'noinline '}#0")
+        lines = [line if line.endswith(":") else f"  {line}" for line in (*head, *body)]
         return f"({parameters}) {care}#0 {{\n" + "\n".join(lines) + "\n}"
 
     def release(self, slot: Value) -> None:

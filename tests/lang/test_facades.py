@@ -12,7 +12,7 @@ TOP = """
     TVMError TecompError InferenceContext Kernel auto_schedule build clear_cache constant context cpu device
     export_op_library get_num_threads get_op grad infer_shapes jit load_module load_op_library lower nd ops
     register_gradient register_op set_num_threads te tir to_torch topi torch_backend value_and_grad
-    hessian jacobian jvp vjp vmap
+    hessian jacobian jvp lambdify vjp vmap
 """
 LANGUAGE = """
     Tensor var size_var placeholder compute reduce_axis sum prod min max argmin argmax comm_reducer scan scatter_add

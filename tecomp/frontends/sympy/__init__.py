@@ -1,0 +1,1 @@
+"""SymPy's formulas as ours. SymPy itself is imported on first use."""
