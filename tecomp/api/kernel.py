@@ -11,6 +11,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from tecomp import progress
 from tecomp.api.constants import folded
 from tecomp.api.timing import Timing, time_calls
 from tecomp.arith.evaluate import evaluate
@@ -58,7 +59,8 @@ class Kernel:
         if fold:
             definition = folded(definition, self._target, functools.partial(Kernel, fold=False))
         self._definition = definition
-        self._contract = derive_contract(definition.args, definition.name, definition.updates)
+        with progress.step(f"checking the bounds of {definition.name}"):
+            self._contract = derive_contract(definition.args, definition.name, definition.updates)
         self._caller = Caller(definition, self._contract, self._target)
         if definition.script is not None and definition.script.steps:
             self._caller.executable.check_schedule()

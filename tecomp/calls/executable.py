@@ -7,6 +7,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from tecomp import progress
 from tecomp.arith.evaluate import evaluator
 from tecomp.calls.arguments import Form, parameters
 from tecomp.codegen.module import emit_module
@@ -63,7 +64,8 @@ class Executable:
 
     @lazy
     def program(self) -> Program:
-        return make_program(self._contract, self._definition.script, self._definition.auto, self._recomputed)
+        with progress.step(f"planning {self._definition.name}"):
+            return make_program(self._contract, self._definition.script, self._definition.auto, self._recomputed)
 
     @lazy
     def rules(self) -> dict[Tensor, ArrayRule]:
@@ -81,7 +83,7 @@ class Executable:
         """From now on the native entry takes calls of this form, if it can, and so does `run`."""
         if form in self._libraries:
             return
-        with COMPILING:
+        with COMPILING, progress.step(f"compiling {self._definition.name}"):
             if form in self._libraries:
                 return
             code = cached(self._key(form), functools.partial(self._compile, form))

@@ -18,6 +18,7 @@ from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import combine, substitute_all, walk
 
 _NARROW = 2**30  # a lane's own term is far smaller, so the rest of a comparison can be clamped to this
+_BISECTION = 3  # so many nested choices by index are branches, which spare the loads of all the other entries
 _WIDEST = 64  # lanes
 
 
@@ -166,7 +167,7 @@ class ExpressionWriter:
     def _select(self, node: Select, lanes: int) -> Value:
         f, (condition, *arms) = self.f, node.args
         test = self.value(condition)
-        if node.eager or (arms[0].pure and arms[1].pure):
+        if (node.eager and (test.lanes or _index_choices(node) < _BISECTION)) or (arms[0].pure and arms[1].pure):
             return f.select(test, *[self._widened(arm, lanes) for arm in arms])
         if not test.lanes:
             result: Value = f.branch(test, lambda: self._widened(arms[0], lanes), lambda: self._widened(arms[1], lanes))
@@ -271,6 +272,13 @@ class ExpressionWriter:
                 ]
                 values = [self.vector(result) for result in combine(node.reducer, *halves)]
         return values
+
+
+def _index_choices(node: Expr, most: int = _BISECTION) -> int:
+    """How deep choices that read no data are nested, up to `most`."""
+    if not most or not isinstance(node, Select) or not node.args[0].pure:
+        return 0
+    return 1 + max([_index_choices(arm, most - 1) for arm in node.args[1:]])
 
 
 def _is_one_vector(node: Reduce) -> bool:

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from tecomp import progress
 from tecomp.arith.evaluate import evaluator
 from tecomp.codegen.module import emit_module
 from tecomp.compiler.plan import Plan, plan, typical_plan
@@ -63,9 +64,10 @@ class Variants:
                 return  # another thread was first
             before = values if self._steady is None else self._steady
             self._steady = {var: value for var, value in before.items() if values[var] == value}
-            variant = cached_variant(
-                self._function, self._target, layouts, holds, lambda: self._compile(layouts, holds)
-            )
+            with progress.step(f"compiling {self._function.outputs[-1].op.label}"):
+                variant = cached_variant(
+                    self._function, self._target, layouts, holds, lambda: self._compile(layouts, holds)
+                )
             library = Library(variant.code, [VARIANT], pool.imports_for(variant.code))
             self.table.add(library[VARIANT], library)
             self._loaded.append((layouts, variant.conditions))

@@ -98,8 +98,8 @@ def test_index_formulas_keep_their_values():
     [
         (lambda: te.from_sympy(x + y, {x: 1}), "no value for y"),
         (lambda: te.from_sympy(sympy.Function("exp")(x), {x: 1}), r"no value for exp\(x\)"),
-        (lambda: te.from_sympy(sympy.gamma(x), {x: 1}), "no operation for gamma"),
-        (lambda: te.from_sympy("x + 1", {x: 1}), "takes one SymPy formula"),
+        (lambda: te.from_sympy(sympy.zeta(x), {x: 1}), "no operation for SymPy's zeta"),
+        (lambda: te.from_sympy("x + 1", {x: 1}), "expected a SymPy formula"),
         (lambda: te.from_sympy(x, {"x": 1}), "a dict from SymPy symbols"),
         (lambda: te.to_sympy(te.var("n") ^ 3), r"no form for `n \^ 3`"),
     ],

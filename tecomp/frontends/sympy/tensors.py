@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tecomp import progress
 from tecomp.arith.sympy_bridge import sympy
 from tecomp.errors import DefinitionError, public
 from tecomp.frontends.sympy.scalars import Translation
@@ -203,8 +204,9 @@ def as_tensors(
     listed: list[Block] = []
     _each(listed.append, blocks)
     found = {}
-    for group in _groups(listed, values, needs):
-        found.update(_computed(group, values, needs, as_floats))
+    with progress.step("translating SymPy's formulas"):
+        for group in _groups(listed, values, needs):
+            found.update(_computed(group, values, needs, as_floats))
     return _each(lambda block: finish(found[block]), blocks)
 
 
