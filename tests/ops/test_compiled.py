@@ -2,6 +2,7 @@
 
 import re
 
+import mpmath
 import numpy as np
 import pytest
 
@@ -73,10 +74,17 @@ WITH_REFERENCE = {
         [X, IDS[:, 0] + 3],
     ),
 }
+# The leading arguments, and the function in mpmath.
+SPECIAL = {
+    **{name: ((), getattr(mpmath, name)) for name in "asinh atanh cbrt erfc erfinv gamma loggamma digamma".split()},
+    **{name: ((2,), getattr(mpmath, name)) for name in "polygamma besselj bessely besseli besselk".split()},
+    "sinc": ((), mpmath.sincpi), "arcsinh": ((), mpmath.asinh), "arctanh": ((), mpmath.atanh),
+    "acosh": ((), mpmath.acosh), "arccosh": ((), mpmath.acosh),
+}  # fmt: skip
 
 
 def test_no_operator_is_left_out():
-    covered = {*LIKE_NUMPY, *REDUCTIONS, *WITH_REFERENCE, *UNARY, *BINARY, *NOT_IN_NUMPY}
+    covered = {*LIKE_NUMPY, *REDUCTIONS, *WITH_REFERENCE, *UNARY, *BINARY, *NOT_IN_NUMPY, *SPECIAL}
     assert covered == {*ops.__all__, *ops.nn.__all__} - {"nn"}
 
 
@@ -112,6 +120,16 @@ def test_the_scalar_functions(names):
     with np.errstate(all="ignore"):
         for name, wanted in each(lambda name: NOT_IN_NUMPY.get(name) or getattr(np, name), *arguments).items():
             assert_close(got[name], wanted)
+
+
+def test_the_special_functions():
+    x = np.linspace(0.1, 0.9, 19, dtype="float32")
+    points = {name: x + 1 if "cosh" in name else x for name in SPECIAL}
+    got = tecomp.jit(lambda points: {name: getattr(ops, name)(*SPECIAL[name][0], points[name]) for name in SPECIAL})(
+        points
+    )
+    for name, (order, function) in SPECIAL.items():
+        assert_close(got[name], np.float32([function(*order, at) for at in points[name].tolist()]))
 
 
 def test_bfloat16_is_computed_in_float32_and_rounded_once():
