@@ -10,7 +10,7 @@ from tecomp.autodiff.batching import batch, example
 from tecomp.driver.jit import JitFunction, static_parameters
 from tecomp.driver.sources import Transform, argument_names, as_value, is_numeric, node_of, unchanging
 from tecomp.errors import ArgumentError, DefinitionError, ShapeError, public
-from tecomp.frontends.python import outside, tracing
+from tecomp.frontends.python import outside, tracing, unused
 from tecomp.frontends.python.arrays import Array
 from tecomp.frontends.python.capture import NO_FAILURE, Capture, current, refusal
 from tecomp.frontends.python.memory import Memory
@@ -51,6 +51,16 @@ def _for_leaves(axes: Any, structure: Structure, path: str) -> list[int | None]:
 def _contents(capture: Capture) -> dict[Memory, Any]:
     views = [*capture.inputs, *[array.window for array in capture.arrays.values()]]
     return {view.root_memory: view.root_memory.tensor for view in views}
+
+
+def _stores(capture: Capture) -> dict[Any, Any]:
+    """What has been assigned to globals, cells, attributes and items."""
+    capture.scopes.flush()
+    return {key: store.value for key, store in capture.places.stores.items()}
+
+
+def _needs_kernel(leaf: Any) -> bool:
+    return (isinstance(leaf, Array) and leaf.window.known is None) or (isinstance(leaf, Number) and leaf.step is None)
 
 
 class _Batch:
@@ -101,21 +111,7 @@ class _Mapped(Transform):
         arguments, keywords = self._examples(examples, args, options)
         if examples.size is None:
             raise ArgumentError(f"vmap: no argument of {self._name} is mapped")
-        before, turn = _contents(capture), capture.status["turn"]
-        own = {
-            leaf.window.root_memory
-            for leaf in flatten(outside.mirrored((arguments, keywords)))[0]
-            if isinstance(leaf, Array)
-        }
-        result = tracing.call_function(self._function, arguments, keywords)
-        before = {view.root_memory: view.root_memory.initial for view in capture.inputs} | before
-        if any(memory.tensor is not tensor for memory, tensor in before.items() if memory not in own):
-            raise refusal(
-                f"under vmap, {self._name} cannot write to an array that all examples share; return the values"
-            )
-        if capture.status["turn"] is not turn:
-            raise refusal(f"under vmap, {self._name} cannot draw random numbers inside a loop or a branch")
-
+        result = self._traced(arguments, keywords, examples.index)
         leaves, structure = flatten(outside.mirrored(result))
         places, failure = [at for at, leaf in enumerate(leaves) if is_numeric(leaf)], capture.status["failure"]
         singles = with_sizes_bound(list(map(node_of, [*[leaves[at] for at in places], failure])), examples.index.serial)
@@ -133,6 +129,24 @@ class _Mapped(Transform):
         for at, pair in zip(places, pairs, strict=False):
             leaves[at] = examples.stacked(*pair, axes[at], paths[at])
         return unflatten(structure, leaves)
+
+    def _traced(self, arguments: list[Any], keywords: dict[str, Any], index: Var) -> Any:
+        """The result for one example, of which nothing else may outlive the call."""
+        capture = current()
+        before, stores, turn = _contents(capture), _stores(capture), capture.status["turn"]
+        leaves = flatten(outside.mirrored((arguments, keywords)))[0]
+        own = {leaf.window.root_memory for leaf in leaves if isinstance(leaf, Array)}
+        result = tracing.call_function(self._function, arguments, keywords)
+        before = {view.root_memory: view.root_memory.initial for view in capture.inputs} | before
+        written = any(memory.tensor is not tensor for memory, tensor in before.items() if memory not in own)
+        assigned = [value for key, value in _stores(capture).items() if value is not stores.get(key)]
+        if written or any(map(_needs_kernel, flatten(outside.mirrored(assigned))[0])):
+            raise refusal(f"under vmap, {self._name} cannot change what all examples share; return the values")
+        if capture.status["turn"] is not turn:
+            raise refusal(f"under vmap, {self._name} cannot draw random numbers inside a loop or a branch")
+        unused.keep_errors(outside.mirrored(result), index.serial)
+        capture.made[:] = [tensor for tensor in capture.made if tensor.op.serial < index.serial]
+        return result
 
     def _examples(
         self, examples: _Batch, args: Sequence[Any], options: dict[str, Any]

@@ -36,7 +36,18 @@ def written(x):
     return y
 
 
+def iterated(x):
+    root = x + 1
+    while abs(root * root - x).max() > 1e-12:
+        root = (root + x / root) / 2
+    for i in range(1, len(x)):
+        if root[i] > 0.9:
+            root[i] *= root[i - 1]
+    return root + x[x > 0.8].sum()
+
+
 FUNCTIONS = {
+    "loops": iterated,
     "elementwise": lambda x: np.where(x > 0.8, np.sqrt(x), x**3) / x[::-1],
     "contraction": lambda x: np.tanh(W @ x) @ np.outer(x, x),
     "reductions": lambda x: np.stack([x.max(), x.prod(), x.std(), x[x.argmin()]]),
@@ -176,6 +187,8 @@ def test_an_error_in_any_example_is_raised():
     close(pick(W, np.array([2, 0, -1])), W[[0, 1, 2], [2, 0, -1]])
     with pytest.raises(IndexError):
         pick(W, np.array([2, 3, 0]))
+    with pytest.raises(IndexError):
+        vmap(lambda row, at: (row[at], row)[1])(W, np.array([2, 3, 0]))  # although nothing uses the element
     with pytest.raises(ZeroDivisionError):
         vmap(lambda k: 7 // int(k))(np.array([1, 0]))
 
@@ -186,6 +199,11 @@ def test_a_transformed_function_pickles():
 
 def shares_a_write(row):
     W[0] += row
+
+
+def shares_a_name(row):
+    global latest
+    latest = row.sum()
 
 
 @pytest.mark.parametrize(
@@ -200,6 +218,7 @@ def shares_a_write(row):
         (lambda: vmap(np.sin, 0, None)(np.ones(3)), tecomp.ShapeError, "differs between"),
         (lambda: vmap(np.sin, 0, (0, 0))(np.ones(3)), tecomp.ArgumentError, "not nested like"),
         (lambda: vmap(shares_a_write)(np.ones((2, 3))), tecomp.DefinitionError, "all examples share"),
+        (lambda: vmap(shares_a_name)(np.ones((2, 3))), tecomp.DefinitionError, "all examples share"),
         (lambda: jvp(np.sin, np.ones(3), np.ones(3)), tecomp.ArgumentError, "tuples or lists"),
         (lambda: jvp(np.sin, [np.ones(3)], []), tecomp.ArgumentError, "nested like"),
         (lambda: jvp(np.sin, [np.ones(3)], [np.ones(4)]), tecomp.ShapeError, "shape of"),

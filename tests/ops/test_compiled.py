@@ -55,6 +55,8 @@ IMAGES, HEADS = filled((2, 4, 9, 19)), filled((2, 19, 12)) / 2
 WITH_REFERENCE = {
     "strided_slice": (lambda x: ops.strided_slice(x, [1, -2], [99, 0], [2, -3]), lambda x: x[1::2, -2:0:-3], [X]),
     "logsumexp": (lambda x: ops.logsumexp(x, 1), lambda x: np.log(np.exp(x).sum(1)), [X]),
+    "stop_gradient": (ops.stop_gradient, np.copy, [X]),
+    "dropout": (lambda x: ops.nn.dropout(x, 0.0, seed=1), np.copy, [X]),
     "relu": (ops.nn.relu, lambda x: np.maximum(x, 0), [X]),
     "gelu": (ops.nn.gelu, plain.gelu, [X]),
     "softmax": (ops.nn.softmax, plain.softmax, [X]),
