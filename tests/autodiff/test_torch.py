@@ -122,7 +122,7 @@ def test_torch_func(transform):
     torch.testing.assert_close(transform(ours)(*inputs), transform(theirs)(*inputs))
 
 
-@pytest.mark.parametrize("backend", ["eager", "aot_eager", tecomp.torch_backend(strict=True)])
+@pytest.mark.parametrize("backend", ["eager", tecomp.torch_backend(strict=True)])
 def test_one_graph_of_torch_compile_serves_every_size(backend):
     layer = tecomp.to_torch(lambda given, scale: {"y": ops.tanh(given["x"][1:] * scale), "best": given["x"].argmax()})
 

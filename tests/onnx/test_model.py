@@ -8,7 +8,7 @@ import pytest
 
 import tecomp
 from tests.onnx.models import floats, loaded, parsed
-from tests.support.processes import run_python
+from tests.support.processes import run, run_python
 
 WEIGHTS = np.float32([[1, 2, 3], [4, 5, 6]])
 X = np.float32([[1, 1], [1, -1]])
@@ -173,17 +173,30 @@ def test_external_data_outside_the_models_folder_is_refused(external, tmp_path, 
         tecomp.onnx.load(external)
 
 
-@pytest.mark.parametrize("file", ["layer.tar", "liblayer.so"])
-def test_an_export_holds_the_weights_and_serves_every_size(tmp_path, file):
-    if file.endswith(".so") and not shutil.which("cc"):
-        pytest.skip("needs a C toolchain")
-    tecomp.onnx.load(layer()).export_library(tmp_path / file)
-    library = tecomp.load_module(tmp_path / file)
+def test_an_export_holds_the_weights_and_serves_every_size(tmp_path):
+    tecomp.onnx.load(layer()).export_library(tmp_path / "layer.tar")
+    library = tecomp.load_module(tmp_path / "layer.tar")
     for x in (X, X[:1]):
         assert [result.tolist() for result in library(x)] == [
             np.maximum(x @ WEIGHTS, 0).tolist(),
             (x @ WEIGHTS).tolist(),
         ]
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C toolchain")
+def test_a_c_program_calls_an_exported_model(tmp_path):
+    tecomp.onnx.load(layer()).export_library(tmp_path / "liblayer.so")
+    (tmp_path / "main.c").write_text(r"""
+        #include <stdio.h>
+        #include "liblayer.h"
+        int main(void) {
+            float x[] = {1, -0.25}, y[3], z[3];
+            int64_t in[] = {1, 2}, out[] = {1, 3};
+            int status = layer_run(x, in, NULL, y, out, NULL, z, out, NULL);
+            printf("%d %g %g %g", status, y[0], y[1], z[2]);
+        }""")
+    run("cc", tmp_path / "main.c", tmp_path / "liblayer.so", "-o", tmp_path / "main")
+    assert run(tmp_path / "main").split() == ["0", "0", "0.75", "1.5"]
 
 
 def test_an_export_refuses_the_sizes_that_it_was_not_made_for(tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 from tests.support.pages import ROOT
 
 
-def test_the_example_matches_numpy_on_a_small_random_model(capsys):
+def test_the_example_generates_what_numpy_would_on_a_small_random_model():
     width, rng = 24, np.random.default_rng(0)
     config = {"n_embd": width, "n_head": 2, "n_layer": 1, "vocab_size": 50, "layer_norm_epsilon": 1e-5}
     layers = {
@@ -19,6 +19,6 @@ def test_the_example_matches_numpy_on_a_small_random_model(capsys):
     for name, shape in layers.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
     weights = {name: rng.normal(0, 0.5, shape).astype("float32") for name, shape in shapes.items()}
-    runpy.run_path(ROOT / "examples" / "gpt2.py")["compare"](config, weights, [19, 40])
-    rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:]]
-    assert [(row[0], float(row[1]) < 1e-3, row[-1]) for row in rows] == [("19", True, "1"), ("40", True, "1")]
+    example, prompt = runpy.run_path(ROOT / "examples" / "gpt2.py"), [3, 14, 15, 9, 26]
+    ids = example["continued"](config, weights, prompt, 30)
+    assert example["logits_with_numpy"](np.array(prompt + ids), config, weights).argmax(-1)[4:-1].tolist() == ids

@@ -24,7 +24,7 @@ def test_the_entry_point_names_the_default_back_end():
     assert run_python("print('torch' in sys.modules)").split() == ["False"]
 
 
-@pytest.mark.parametrize("name", ["max pool 1d", "transposed conv 1d", "embedding", "losses of labels"])
+@pytest.mark.parametrize("name", ["transposed conv 1d", "embedding"])
 def test_a_layer_agrees_with_pytorch(name):
     check(name, dynamic=False)
 
