@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable
 from traceback import walk_tb
 from types import TracebackType
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import NamedTuple, ParamSpec, TypeVar, cast
 
 from tecomp import system
 
@@ -228,11 +228,21 @@ class _DeepStack:
 deep_stack = _DeepStack()
 
 
+_DYNAMO = "torch._C._dynamo.eval_frame"
+
+
+def _is_watched() -> bool:
+    """Whether `torch.compile` would trace the frames that follow. It cannot make sense of a compiler's."""
+    return bool(getattr(sys.modules[_DYNAMO], "get_eval_frame_callback", bool)())
+
+
 def public(function: Callable[P, R]) -> Callable[P, R]:
     """Mark a way into tecomp: our errors leave it with the user's frames alone, and deep formulas fit the stack."""
 
     @functools.wraps(function)
     def entry(*args: P.args, **kwargs: P.kwargs) -> R:
+        if _DYNAMO in sys.modules and _is_watched():
+            return cast("R", sys.modules["torch"].compiler.disable(entry)(*args, **kwargs))
         try:
             with deep_stack:
                 return function(*args, **kwargs)

@@ -139,3 +139,9 @@ def test_one_graph_of_torch_compile_serves_every_size(backend):
         expected = ((x + 1)[1:] * 0.5).tanh().sum(0), x.argmax()
         torch.testing.assert_close(got, expected)
         torch.testing.assert_close(*[torch.autograd.grad(y[0].sum(), x) for y in (got, expected)])
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+def test_torch_compile_does_not_follow_a_first_call_into_the_compiler():
+    triple = tecomp.jit(lambda x: x * 3)
+    assert torch.compile(lambda x: torch.from_numpy(triple(x + 1)), backend="eager")(torch.ones(2)).tolist() == [6, 6]

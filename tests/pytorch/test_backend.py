@@ -141,3 +141,11 @@ def test_dropout_follows_pytorchs_seed_and_its_gradient_has_the_same_mask():
     assert first.unique().tolist() == [0, 4] and abs(first.mean() - 1) < 0.1 and torch.equal(x.grad, first)
     torch.manual_seed(1)
     assert torch.equal(drop(x), first) and not torch.equal(first, second)
+
+
+@pytest.mark.parametrize(("options", "causal"), [({}, False), ({"activation": "gelu", "norm_first": True}, True)])
+def test_an_encoder_layer_with_no_gradients(options, causal):
+    net, x = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **options).eval(), floats(2, 3, 8)
+    masks = torch.ones(3, 3).triu(1).bool() if causal else None, torch.tensor([[0, 0, 1], [0, 1, 0]]).bool()
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(net)(x, *masks), net(x, *masks))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from tecomp import ops
@@ -16,7 +17,7 @@ from tecomp.ops.nn.dropout import chances
 from tecomp.ops.nn.rows import attended, masked_logits
 from tecomp.ops.operands import stage
 from tecomp.ops.products import matrix_product
-from tecomp.ops.sizes import Needs, same
+from tecomp.ops.sizes import Needs, Size, same
 
 
 def _widened(x: Tensor) -> Tensor:
@@ -102,6 +103,31 @@ def attention_backward(
 
     by_key, by_value = _product(call, scores, q, (True, False)), _product(call, weights, head, (True, False))
     return [_product(call, scores, keys), shared(by_key), shared(by_value)]
+
+
+@operator("_transformer_encoder_layer_fwd")
+def encoder_layer(call: Call, x: Tensor, width: Size, heads: Size, *rest: Any) -> Tensor:
+    """What `nn.TransformerEncoderLayer` calls when it needs no gradients. A mask hides wherever it is not 0."""
+    qkv, output, (uses_gelu, norm_first, eps) = rest[:2], rest[2:4], rest[4:7]
+    first_norm, second_norm, widening, narrowing, (mask, mask_type) = zip(rest[7::2], rest[8::2], strict=True)
+    if mask is not None:
+        mask = ops.equal(ops.expand_dims(mask, (1, 2)) if mask_type == 1 and mask.ndim == 2 else mask, 0)
+
+    def linear(y: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return ops.add(ops.matmul(y, weight, transpose_b=True), bias)
+
+    def attend(y: Tensor) -> Tensor:
+        parts = ops.reshape(linear(y, *qkv), (*x.shape[:2], 3, heads, width // heads))
+        q, k, v = [ops.swapaxes(parts[:, :, part], 1, 2) for part in range(3)]
+        return linear(ops.reshape(ops.swapaxes(ops.nn.attention(q, k, v, mask=mask), 1, 2), x.shape), *output)
+
+    def feed(y: Tensor) -> Tensor:
+        return linear((ops.nn.gelu if uses_gelu else ops.nn.relu)(linear(y, *widening)), *narrowing)
+
+    for block, (gain, bias) in ((attend, first_norm), (feed, second_norm)):
+        norm = functools.partial(ops.nn.layer_norm, weight=gain, bias=bias, eps=eps)
+        x = ops.add(x, block(norm(x))) if norm_first else norm(ops.add(x, block(x)))
+    return x
 
 
 @operator("native_dropout")
