@@ -19,8 +19,10 @@ from tecomp.calls.arguments import parameters
 from tecomp.calls.caller import Caller
 from tecomp.compiler.listing import Listing
 from tecomp.contract import Contract, counts, derive_contract
-from tecomp.errors import ArgumentError, LibraryError, public
+from tecomp.errors import ArgumentError, LibraryError, deep_stack, public
+from tecomp.ir.control import Control
 from tecomp.ir.expr import Var
+from tecomp.ir.graph import Tensor, operations
 from tecomp.ir.printer import Printer
 from tecomp.lazy import lazy
 from tecomp.notebook import rich_view, text_view
@@ -30,6 +32,7 @@ from tecomp.storage import kernels
 from tecomp.storage.definition import Definition
 from tecomp.storage.export.library import export_library
 from tecomp.target import parse_target
+from tecomp.transforms.axes.nests import loops_to_axes
 
 
 class Kernel:
@@ -60,7 +63,7 @@ class Kernel:
             definition = folded(definition, self._target, functools.partial(Kernel, fold=False))
         self._definition = definition
         with progress.step(f"checking the bounds of {definition.name}"):
-            self._contract = derive_contract(definition.args, definition.name, definition.updates)
+            self._contract = _contract_of(definition)
         self._caller = Caller(definition, self._contract, self._target)
         if definition.script is not None and definition.script.steps:
             self._caller.executable.check_schedule()
@@ -183,6 +186,17 @@ class Kernel:
     def _restore(cls, data: bytes) -> Kernel:
         """Stored pickles name this method."""
         return kernels.restore(data, cls)
+
+
+def _contract_of(definition: Definition) -> Contract:
+    args, updates = definition.args, definition.updates
+    tensors = [*[arg for arg in args if isinstance(arg, Tensor)], *[new for _, new in updates]]
+    if definition.auto and not definition.script and any(isinstance(op, Control) for op in operations(tensors)):
+        with deep_stack:
+            new = dict(zip(tensors, loops_to_axes(tensors), strict=True))
+        args = tuple([new[arg] if isinstance(arg, Tensor) else arg for arg in args])
+        updates = tuple([(array, new[result]) for array, result in updates])
+    return derive_contract(args, definition.name, updates)
 
 
 def _headline(contract: Contract) -> str:

@@ -103,7 +103,9 @@ class Regions:
         sizes, facts = SizeChecks(), outer.facts.assuming(make.all_of(given))
         for parameter in region.parameters:  # they exist, so their sizes are good
             list(sizes.of_operation(parameter.op))
-        wanted = [each for stage in stages for each in sizes.of_operation(stage)]
+        # That the indices are in range comes first, since it settles most of the rest.
+        wanted = [each for stage in stages for each in sizes.of_indices(stage)]
+        wanted += [each for stage in stages for each in sizes.of_operation(stage)]
         wanted += [each for pair in zip(op.outputs, region.results, strict=True) for each in sizes.of_update(*pair)]
         wanted += byte_counts([tensor for stage in stages for tensor in stage.outputs], region.parameters, ())
         checks: dict[Expr, int] = {}

@@ -79,6 +79,11 @@ class SizeChecks:
             failure = Call("lt", var, Const(0, var.dtype))
             yield from check(failure, Refusal.SHAPE, lambda v: f"{var.name} is a size, but is {v[var]}")
 
+    def of_indices(self, op: Operation) -> Iterator[SizeCheck]:
+        """The part of `of_operation` that keeps its indices in range."""
+        for requirement in [each for each in op.requires if each.error == "bounds"]:
+            yield from self._requirement(op, requirement)
+
     def of_operation(self, op: Operation) -> Iterator[SizeCheck]:
         for requirement in op.requires:
             yield from self._requirement(op, requirement)

@@ -71,6 +71,10 @@ class Control(Operation):
         self.arguments, self.regions = tuple(arguments), tuple(regions)
         self.inputs = tuple(dict.fromkeys(arguments))
 
+    @property
+    def body(self) -> Region:
+        return self.regions[0]
+
     @lazy
     def captured(self) -> list[Var]:
         """The variables that its regions take from outside, the oldest first."""
@@ -117,7 +121,7 @@ class Loop(Control):
         location: Location | None = None,
     ) -> None:
         super().__init__(name, arguments, [body], [x.shape for x in arguments[: len(body.results)]], location)
-        self.body, self.index, self.start, self.stop, self.step = body, index, start, stop, step
+        self.index, self.start, self.stop, self.step = index, start, stop, step
         self.defines, self.flag = index, flag
 
     @lazy
@@ -186,7 +190,7 @@ class Bind(Control):
         location: Location | None = None,
     ) -> None:
         super().__init__(name, arguments, [body], shapes, location)
-        self.body, self.variable, self.defines = body, variable, variable
+        self.variable = self.defines = variable
 
     def rebuilt(self, new: Rewriting) -> Operation:
         return Bind(self.name, new.tensors(self.arguments), self.body, self._shapes(new), self.variable, self.location)

@@ -172,7 +172,7 @@ class Program:
 
 def format_program(program: Program) -> str:
     """Of a program with a buffer plan. Each step shows the buffers that it reads and writes."""
-    printer = Printer(Names(list(program.names.values())))
+    printer = Printer(Names())
 
     def typed(tensor: Tensor) -> str:
         return f"{tensor.dtype}[{', '.join(map(printer.expr, tensor.shape))}]"

@@ -132,6 +132,27 @@ def stand_in(tensor: Tensor) -> Tensor:
     return Placeholder(tensor.name, tensor.shape, tensor.dtype, tensor.op.location).outputs[0]
 
 
+def copied(op: Operation, copies: Mapping[Tensor, Tensor]) -> Operation:
+    """The same operation, with its requirements, on the copies of those of its operands that have any."""
+
+    def tensors(originals: Sequence[Tensor]) -> list[Tensor]:
+        return [copies.get(tensor, tensor) for tensor in originals]
+
+    def node(old: Expr, new: Expr) -> Expr:
+        return Read(copies.get(new.tensor, new.tensor), new.args) if isinstance(new, Read) else new
+
+    new: Operation
+    if isinstance(op, OpCall):
+        new = OpCall(op.name, tensors(op.arguments), tensors(op.results), op.definition, op.attrs, op.location)
+    else:
+        formulas = rewrite_all(op.expressions(), node, enter=lambda each: not each.pure)
+        new = op.rebuilt(Rewriting(formulas, lambda shape: shape, tensors))
+    new.requires = op.requires
+    for output, original in zip(new.outputs, op.outputs, strict=True):
+        output.name = original.name
+    return new
+
+
 def transplanted(results: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> list[Tensor]:
     """Copies of `results` and of all that they need, which read each replacement in place of its key."""
     copies = dict(replacements)
@@ -139,22 +160,10 @@ def transplanted(results: Sequence[Tensor], replacements: Mapping[Tensor, Tensor
     def missing(op: Operation) -> list[Tensor]:
         return [x for x in (op.operands() if isinstance(op, Scan) else _sources(op)) if x not in copies]
 
-    def tensors(originals: Sequence[Tensor]) -> list[Tensor]:
-        return [copies[tensor] for tensor in originals]
-
-    def node(old: Expr, new: Expr) -> Expr:
-        return Read(copies[new.tensor], new.args) if isinstance(new, Read) else new
-
     for op in operations([result for result in results if result not in copies], missing):
-        new: Operation
-        if isinstance(op, OpCall):
-            new = OpCall(op.name, tensors(op.arguments), tensors(op.results), op.definition, op.attrs, op.location)
-        else:
-            formulas = rewrite_all(op.expressions(), node, enter=lambda each: not each.pure)
-            new = op.rebuilt(Rewriting(formulas, lambda shape: shape, tensors))
-        new.requires = op.requires
-        copies.update({old: copy for old, copy in zip(op.outputs, new.outputs, strict=True) if old not in copies})
-    return tensors(results)
+        for old, new in zip(op.outputs, copied(op, copies).outputs, strict=True):
+            copies.setdefault(old, new)
+    return [copies[result] for result in results]
 
 
 def region_of(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> Region:

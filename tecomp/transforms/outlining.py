@@ -68,10 +68,10 @@ class Outliner:
         if len(group) > 1:
             outputs = _in_one_loop(outputs)
         states = {state for op in copier.origins if isinstance(op, Scan) for state in op.states}
-        inputs = {
-            old: new for old, new in copier.copies.items() if isinstance(new.op, Placeholder) and new not in states
-        }
         ops, values = operations(outputs, lambda op: op.operands()), ChainMap(self._values, self._sizes.values)
+        # In the order in which they are read, which is the same for equal layers.
+        source = {new: old for old, new in copier.copies.items() if new not in states}
+        inputs = {source[x]: x for op in ops if isinstance(op, Placeholder) and (x := op.outputs[0]) in source}
         variables = variables_used(ops, values)
         unbounded = frozenset(variables).intersection(self._sizes.unbounded)
         conditions = self._preconditions.of(variables, ops)

@@ -22,6 +22,9 @@ class _Writer:
 
     def __init__(self, seed):
         self.rng, self.lines, self.count = random.Random(seed), [], 0
+        # Plain nests of loops are the ones that may become axes.
+        self.kinds = ("plain", "loop", "loop", *["plain", "branch", "size", "while"] * (seed % 2))
+        self.most = 3 if seed % 2 else 2
 
     def pick(self, *options):
         return self.rng.choice(options)
@@ -51,10 +54,13 @@ class _Writer:
     def statement(self, indices):
         matrix, vector, number = self.pick("a", "b"), self.pick("v", "w"), self.pick("s", "t")
         part, at, scalar = self.part(indices), self.pick(*indices or ["0"]), self.scalar(indices)
+        cell = f"{at}, {self.pick(*indices or ['1'])}"
         values = f"{self.vector(indices, part)} + {self.pick(scalar, self.vector(indices, part))} * 3"
         return self.pick(
-            f"{number} = {number} * 3 + {scalar}",
-            f"{matrix} = f.put({matrix}, ({at}, {self.pick(*indices or ['1'])}), {scalar} - {self.scalar(indices)})",
+            f"{number} = {self.pick(f'{number} * 3 +', f'{number} -', f'1 + {number} +')} {scalar}",
+            f"{vector} = f.put({vector}, {at}, {self.pick(f'{vector}[{at}] +', '')} {scalar})",
+            f"{matrix} = f.put({matrix}, ({cell}), f.maximum({matrix}[{cell}], {scalar}))",
+            f"{matrix} = f.put({matrix}, ({cell}), {scalar} - {self.scalar(indices)})",
             f"{vector} = f.put({vector}, np.s_[{self.pick(*part)}], {values})",
             f"{matrix} = f.put({matrix}, np.s_[{at}, {self.pick(*part)}], {values})",
             f"{matrix} = f.put({matrix}, np.s_[1:, :-1], {self.pick('a', 'b')}[:-1, 1:] + {scalar})",
@@ -72,8 +78,8 @@ class _Writer:
 
     def block(self, indices, depth, indent):
         names = ", ".join(ARRAYS)
-        for _ in range(self.rng.randint(1, 3)):
-            kind = self.pick("plain", "plain", "loop", "loop", "branch", "size", "while") if depth else "plain"
+        for _ in range(self.rng.randint(1, self.most)):
+            kind = self.pick(*self.kinds) if depth else "plain"
             new, some = f"i{self.count}_{len(self.lines)}", self.pick(*indices or ["1"])
             if kind == "loop":
                 span = self.pick(

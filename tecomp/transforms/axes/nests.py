@@ -1,0 +1,103 @@
+"""Finds the loops that can become axes, the outermost first.
+
+Such a loop becomes a branch: its stages with the new axes if every trip is regular, and else the loop as it was.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tecomp.arith.facts import Facts
+from tecomp.ir import make
+from tecomp.ir.control import Control, Loop, Region
+from tecomp.ir.expr import Expr, Var
+from tecomp.ir.graph import Compute, Rewriting, Scatter, Tensor, operations
+from tecomp.ir.regions import branch_of, copied, transplanted
+from tecomp.ir.traverse import substitute_all
+from tecomp.transforms.axes.affine import Irregular, Regularity
+from tecomp.transforms.axes.independence import Trips
+from tecomp.transforms.axes.lifting import all_trips
+
+
+class _Flat(NamedTuple):
+    """A loop's outputs as a graph with no loop, on the parameters of its body. Right if the conditions hold."""
+
+    conditions: tuple[Expr, ...]
+    results: list[Tensor]
+
+    def on(self, loop: Loop, copies: Mapping[Tensor, Tensor]) -> list[Tensor]:
+        """On the loop's arguments, or on their copies."""
+        arguments = [copies.get(argument, argument) for argument in loop.arguments]
+        return transplanted(self.results, dict(zip(loop.body.parameters, arguments, strict=True)))
+
+
+def loops_to_axes(roots: Sequence[Tensor], facts: Facts | None = None) -> list[Tensor]:
+    """`facts` hold wherever this graph is computed."""
+    copies: dict[Tensor, Tensor] = {}
+    for op in operations(roots, lambda op: op.operands()):
+        if isinstance(op, Control):
+            copies.update(zip(op.outputs, _control(op, copies, facts or Facts()), strict=True))
+        elif not copies.keys().isdisjoint(op.operands()):
+            copies.update(zip(op.outputs, copied(op, copies).outputs, strict=True))
+    return [copies.get(root, root) for root in roots]
+
+
+def _control(op: Control, copies: Mapping[Tensor, Tensor], facts: Facts) -> Sequence[Tensor]:
+    if isinstance(op, Loop):
+        with contextlib.suppress(Irregular):
+            flat = _flattened(op, facts)
+            arms = (lambda: flat.on(op, copies)), (lambda: copied(op, copies).outputs)
+            return branch_of(make.all_of(flat.conditions), None, *arms, op.location) if flat.conditions else arms[0]()
+        facts = _inside(op, op.index, facts)
+    new = copied(op, copies)
+    assert isinstance(new, Control)
+    new.regions = tuple([Region(each.parameters, tuple(loops_to_axes(each.results, facts))) for each in op.regions])
+    return new.outputs
+
+
+def _flattened(loop: Loop, facts: Facts) -> _Flat:
+    if loop.flag is not None or not all(isinstance(op, Compute | Scatter | Loop) for op in loop.body.operations):
+        raise Irregular
+    regularity, inside = Regularity(loop, facts), _inside(loop, loop.index, facts)
+    conditions = [requirement.condition for requirement in loop.requires]
+    copies: dict[Tensor, Tensor] = {}
+    for op in loop.body.operations:
+        if isinstance(op, Loop):
+            flat = _flattened(op, inside)
+            conditions += flat.conditions
+            copies.update(zip(op.outputs, flat.on(op, copies), strict=True))
+        else:
+            copies.update(zip(op.outputs, copied(op, copies).outputs, strict=True))
+    for condition in conditions:
+        regularity.require(condition)
+    body = _regular(Region(loop.body.parameters, tuple([copies.get(x, x) for x in loop.body.results])), regularity)
+    other = Var(loop.index.name)
+    both = _inside(loop, other, inside).assuming(make.all_of(regularity.conditions))
+    return _Flat(tuple(regularity.conditions), all_trips(loop, body, regularity.trips, Trips(loop.index, other, both)))
+
+
+def _inside(loop: Loop, index: Var, facts: Facts) -> Facts:
+    return facts.assuming(make.all_of(substitute_all(loop.index_range, {loop.index: index})))
+
+
+def _regular(body: Region, regularity: Regularity) -> Region:
+    """The same graph where the conditions hold: with no requirement, and with the same shapes at every trip."""
+    copies = {x: x for x in body.parameters}
+    for op in body.operations:
+        for requirement in op.requires:
+            regularity.require(requirement.condition)
+        source = copied(op, copies)
+        formulas = list(regularity.formulas(source.expressions()))
+        if isinstance(op, Scatter):
+            formulas[1:-1] = map(regularity.subscript, formulas[1:-1])
+        new = source.rebuilt(Rewriting(formulas, lambda shape: tuple(map(regularity.size, shape)), lambda same: same))
+        for size in new.domain:
+            regularity.require(make.le(0, size))
+        copies.update(zip(op.outputs, new.outputs, strict=True))
+    results = tuple(map(copies.__getitem__, body.results))
+    for result, state in zip(results, body.parameters, strict=False):
+        for size, wanted in zip(result.shape, state.shape, strict=True):
+            regularity.require(make.eq(size, wanted))
+    return Region(body.parameters, results)
