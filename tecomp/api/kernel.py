@@ -19,10 +19,9 @@ from tecomp.calls.arguments import parameters
 from tecomp.calls.caller import Caller
 from tecomp.compiler.listing import Listing
 from tecomp.contract import Contract, counts, derive_contract
-from tecomp.errors import ArgumentError, LibraryError, deep_stack, public
-from tecomp.ir.control import Control
+from tecomp.errors import ArgumentError, LibraryError, public
 from tecomp.ir.expr import Var
-from tecomp.ir.graph import Tensor, operations
+from tecomp.ir.graph import Tensor
 from tecomp.ir.printer import Printer
 from tecomp.lazy import lazy
 from tecomp.notebook import rich_view, text_view
@@ -32,7 +31,7 @@ from tecomp.storage import kernels
 from tecomp.storage.definition import Definition
 from tecomp.storage.export.library import export_library
 from tecomp.target import parse_target
-from tecomp.transforms.axes.nests import loops_to_axes
+from tecomp.transforms.pipeline import improve_loops
 
 
 class Kernel:
@@ -191,9 +190,8 @@ class Kernel:
 def _contract_of(definition: Definition) -> Contract:
     args, updates = definition.args, definition.updates
     tensors = [*[arg for arg in args if isinstance(arg, Tensor)], *[new for _, new in updates]]
-    if definition.auto and not definition.script and any(isinstance(op, Control) for op in operations(tensors)):
-        with deep_stack:
-            new = dict(zip(tensors, loops_to_axes(tensors), strict=True))
+    if definition.auto and not definition.script:
+        new = dict(zip(tensors, improve_loops(tensors), strict=True))
         args = tuple([new[arg] if isinstance(arg, Tensor) else arg for arg in args])
         updates = tuple([(array, new[result]) for array, result in updates])
     return derive_contract(args, definition.name, updates)

@@ -8,6 +8,7 @@ from tecomp.arith.facts import Facts
 from tecomp.ir import graph
 from tecomp.ir.control import Bind, Branch, Control, Loop, Region
 from tecomp.ir.expr import Expr, Read, Var
+from tecomp.ir.regions import copied
 from tecomp.ir.traverse import rewrite, substitute, substitute_all
 
 
@@ -65,8 +66,8 @@ class _Copier:
     def tensors(self, tensors: Sequence[graph.Tensor]) -> list[graph.Tensor]:
         return [self.copies.get(tensor, tensor) for tensor in tensors]
 
-    def sizes(self, shape: graph.Shape) -> list[Expr]:
-        return [self.facts.simplify(size) for size in substitute_all(shape, self.variables)]
+    def sizes(self, shape: graph.Shape) -> graph.Shape:
+        return tuple(map(self.facts.simplify, substitute_all(shape, self.variables)))
 
     def formulas(self, formulas: Sequence[Expr]) -> list[Expr]:
         def rule(node: Expr) -> Expr:
@@ -79,31 +80,16 @@ class _Copier:
         return Region(tuple(copies[:count]), tuple(copies[count:]))
 
     def copy(self, op: graph.Operation) -> graph.Operation:
-        name, location, shape, dtype = op.name, op.location, self.sizes(op.outputs[0].shape), op.outputs[0].dtype
-        requires = [need._replace(condition=substitute(need.condition, self.variables)) for need in op.requires]
-        match op:
-            case graph.Placeholder():
-                return graph.Placeholder(name, shape, dtype, location, op.array)
-            case graph.Compute():
-                return graph.Compute(name, shape, op.axes, self.formulas(op.bodies), location, requires, op.tag)
-            case graph.Scatter():
-                where, *indices, value = self.formulas(op.expressions())
-                base, domain = self.copies.get(op.base, op.base) if op.base else shape, self.sizes(op.domain)
-                return graph.Scatter(
-                    name, base, domain, op.axes, indices, value, where, location, op.combine, op.distinct, requires
-                )
-            case graph.Scan():
-                inits, updates, states = map(self.tensors, (op.inits, op.updates, op.states))
-                return graph.Scan(name, inits, updates, states, location)
-            case graph.Callback():
-                return graph.Callback(name, shape, dtype, self.tensors(op.inputs), op.function, location)
-            case Control():
-                regions, shapes = list(map(self.region, op.regions)), [tuple(self.sizes(x.shape)) for x in op.outputs]
-                new = with_regions(op, self.tensors(op.arguments), regions, shapes).rebuilt(
-                    graph.Rewriting(self.formulas(op.expressions()), tuple, tuple)
-                )
-                new.requires = tuple(requires)
-                return new
-        assert isinstance(op, graph.OpCall)
-        arguments, results = self.tensors(op.arguments), self.tensors(op.results)
-        return graph.OpCall(name, arguments, results, op.definition, op.attrs, location, requires)
+        new: graph.Operation
+        if isinstance(op, graph.Placeholder):
+            new = graph.Placeholder(
+                op.name, self.sizes(op.outputs[0].shape), op.outputs[0].dtype, op.location, op.array
+            )
+        elif isinstance(op, graph.OpCall):
+            new = copied(op, self.copies)
+        else:
+            new = op.rebuilt(graph.Rewriting(self.formulas(op.expressions()), self.sizes, self.tensors))
+        if isinstance(new, Control):
+            new.regions = tuple(map(self.region, new.regions))
+        new.requires = tuple([x._replace(condition=substitute(x.condition, self.variables)) for x in op.requires])
+        return new

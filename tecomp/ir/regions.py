@@ -166,6 +166,24 @@ def transplanted(results: Sequence[Tensor], replacements: Mapping[Tensor, Tensor
     return [copies[result] for result in results]
 
 
+def map_controls(roots: Sequence[Tensor], change: Callable[[Control], Sequence[Tensor]]) -> list[Tensor]:
+    """The graph with what `change` gives in place of the outputs of each loop, branch and binding outside regions."""
+    copies: dict[Tensor, Tensor] = {}
+    for op in operations(roots, lambda op: op.operands()):
+        new = op if copies.keys().isdisjoint(op.operands()) else copied(op, copies)
+        outputs = change(new) if isinstance(new, Control) else new.outputs
+        copies.update({old: output for old, output in zip(op.outputs, outputs, strict=True) if output is not old})
+    return [copies.get(root, root) for root in roots]
+
+
+def map_regions(op: Control, change: Callable[[Sequence[Tensor]], Sequence[Tensor]]) -> Control:
+    """The operation with `change` applied to the results of each of its regions."""
+    new = copied(op, {})
+    assert isinstance(new, Control)
+    new.regions = tuple([Region(region.parameters, tuple(change(region.results))) for region in op.regions])
+    return new
+
+
 def region_of(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> Region:
     """A copy of the graph between `inputs` and `results`."""
     parameters = tuple(map(stand_in, inputs))

@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tecomp.contract import Contract
 from tecomp.errors import deep_stack
-from tecomp.ir.graph import Operation
+from tecomp.ir.control import Control
+from tecomp.ir.graph import Operation, Tensor, operations
 from tecomp.ir.program import Program, verify_program
 from tecomp.ir.script import Script
 from tecomp.lowering import pipeline
+from tecomp.transforms.alternation import alternate_buffers
+from tecomp.transforms.axes.nests import loops_to_axes
 from tecomp.transforms.buffers import plan_buffers
 from tecomp.transforms.closing import whole_program
 from tecomp.transforms.ordering import order_steps
 from tecomp.transforms.outlining import outline
 from tecomp.transforms.writes import write_in_place
 
+# From graph to graph, before the contract.
+LOOP_PASSES: tuple[Callable[[Sequence[Tensor]], list[Tensor]], ...] = (loops_to_axes, alternate_buffers)
+# From program to program, for the kernel and for each region.
 PASSES: tuple[Callable[[Program], Program], ...] = (outline, write_in_place, order_steps, plan_buffers)
+
+
+def improve_loops(roots: Sequence[Tensor]) -> Sequence[Tensor]:
+    if any(isinstance(op, Control) for op in operations(roots)):
+        with deep_stack:
+            for run in LOOP_PASSES:
+                roots = run(roots)
+    return roots
 
 
 def make_program(

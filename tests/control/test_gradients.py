@@ -8,7 +8,7 @@ from tecomp import GradientError, ops, te
 from tecomp.autodiff import reversal
 from tecomp.autodiff.gradient import pull_back
 from tecomp.ir.control import all_operations
-from tecomp.ir.graph import Scatter
+from tecomp.ir.graph import Scatter, Tensor, operations
 from tecomp.lang.tensor import wrap
 from tests.control import programs
 from tests.control.programs import OnArrays, OnTensors, compiled
@@ -93,7 +93,8 @@ def test_past_its_budget_a_gradient_starts_from_checkpoints(program, monkeypatch
 
 def tape_ranks(program, *arguments):
     """The ranks of what is saved for each trip."""
-    ops = all_operations(compiled(gradient_of(program), *arguments)._contract.operations)
+    args = compiled(gradient_of(program), *arguments)._definition.args
+    ops = all_operations(operations([arg for arg in args if isinstance(arg, Tensor)]))
     writes = [op for op in ops if isinstance(op, Scatter) and op.name == "loop.tape"]
     return [len(op.domain) for op in writes if any(var.name == "i" for var in op.indices[0].free)]
 

@@ -9,6 +9,7 @@ import tecomp
 from tecomp import BoundsError, DefinitionError, ShapeError, ops, te
 from tecomp.compiler.steps import lower_program
 from tecomp.ir.loops import Allocate, Dispatch, For, statements
+from tecomp.ir.program import FunctionCall
 from tecomp.ops import control
 from tests.control import programs
 from tests.control.programs import OnArrays, OnTensors, check, compiled
@@ -79,7 +80,13 @@ def test_the_evaluator_agrees_with_numpy(program):
 
 
 def test_a_nest_of_scalar_statements_is_one_function():
-    kernel = compiled(programs.best_splits, np.zeros((3, 3), "int32"), in_place=1)
+    def sweep(f, a):
+        def cell(i, j, a):
+            return f.branch(a[i, j] > 0.5, lambda: [f.put(a, (i, j), a[i - 1, j] - a[i, j - 1])], lambda: [a])
+
+        return f.loop(1, a.shape[0], 1, lambda i, a: f.loop(1, a.shape[1], 1, lambda j, a: cell(i, j, a), [a]), [a])
+
+    kernel = check(sweep, random(6, 7), in_place=1)
     assert not [stmt for stmt in inside_loops(kernel) if isinstance(stmt, Dispatch)]
 
 
@@ -134,6 +141,36 @@ def test_carried_tensors_may_change_places_and_start_alike():
 
     kernel = check(program, random(5), 4)
     check(program, random(5), 0, kernel=kernel)
+
+
+def swapping(f, a, b, steps):
+    return f.loop(0, steps, 1, lambda t, a, b: [f.put(b, np.s_[1:], a[1:] - a[:-1] + t), a], [a, b])
+
+
+def leapfrog(f, before, now, steps):
+    return f.loop(steps, 0, -2, lambda t, before, now: [now, now[::-1] * t - before], [before, now])
+
+
+def reflecting(f, a, b, steps):
+    return (*f.loop(0, steps, 1, lambda t, a: [a[::-1] * 0.5 + a * b + a[0] + a[-1]], [a]), b)
+
+
+def swapping_until(f, a, b, steps):
+    def body(a, b, left):
+        return f.put(b, np.s_[1:], a[1:] - a[:-1]), a, left - 1
+
+    return f.while_loop(lambda a, b, left: left > 0, body, [a, b, f.value(steps)])
+
+
+@pytest.mark.parametrize("program", [swapping, leapfrog, reflecting, swapping_until])
+def test_arrays_that_change_places_are_not_copied_at_each_trip(program):
+    kernel = compiled(program, random(1), random(1), 0, in_place=2)
+    for steps in (0, 1, 6, 7):
+        check(program, random(9), -random(9), steps, kernel=kernel, in_place=2)
+    part, calls = program_of(kernel), []
+    while part := next((regions[0] for regions in [part.regions[x.op] for x in part.steps if hasattr(x, "op")]), None):
+        calls += [step for step in part.steps if isinstance(step, FunctionCall) and step.writes[0].shape]
+    assert len(calls) == 2
 
 
 def test_what_was_read_before_a_loop_keeps_its_values():

@@ -6,6 +6,7 @@ Such a loop becomes a branch: its stages with the new axes if every trip is regu
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,8 +14,8 @@ from tecomp.arith.facts import Facts
 from tecomp.ir import make
 from tecomp.ir.control import Control, Loop, Region
 from tecomp.ir.expr import Expr, Var
-from tecomp.ir.graph import Compute, Rewriting, Scatter, Tensor, operations
-from tecomp.ir.regions import branch_of, copied, transplanted
+from tecomp.ir.graph import Compute, Rewriting, Scatter, Tensor
+from tecomp.ir.regions import branch_of, copied, map_controls, map_regions, transplanted
 from tecomp.ir.traverse import substitute_all
 from tecomp.transforms.axes.affine import Irregular, Regularity
 from tecomp.transforms.axes.independence import Trips
@@ -33,28 +34,23 @@ class _Flat(NamedTuple):
         return transplanted(self.results, dict(zip(loop.body.parameters, arguments, strict=True)))
 
 
-def loops_to_axes(roots: Sequence[Tensor], facts: Facts | None = None) -> list[Tensor]:
-    """`facts` hold wherever this graph is computed."""
-    copies: dict[Tensor, Tensor] = {}
-    for op in operations(roots, lambda op: op.operands()):
-        if isinstance(op, Control):
-            copies.update(zip(op.outputs, _control(op, copies, facts or Facts()), strict=True))
-        elif not copies.keys().isdisjoint(op.operands()):
-            copies.update(zip(op.outputs, copied(op, copies).outputs, strict=True))
-    return [copies.get(root, root) for root in roots]
+def loops_to_axes(roots: Sequence[Tensor]) -> list[Tensor]:
+    return _graph(Facts(), roots)
 
 
-def _control(op: Control, copies: Mapping[Tensor, Tensor], facts: Facts) -> Sequence[Tensor]:
+def _graph(facts: Facts, roots: Sequence[Tensor]) -> list[Tensor]:
+    """`facts` hold wherever it is computed."""
+    return map_controls(roots, functools.partial(_control, facts))
+
+
+def _control(facts: Facts, op: Control) -> Sequence[Tensor]:
     if isinstance(op, Loop):
         with contextlib.suppress(Irregular):
             flat = _flattened(op, facts)
-            arms = (lambda: flat.on(op, copies)), (lambda: copied(op, copies).outputs)
+            arms = (lambda: flat.on(op, {})), (lambda: copied(op, {}).outputs)
             return branch_of(make.all_of(flat.conditions), None, *arms, op.location) if flat.conditions else arms[0]()
         facts = _inside(op, op.index, facts)
-    new = copied(op, copies)
-    assert isinstance(new, Control)
-    new.regions = tuple([Region(each.parameters, tuple(loops_to_axes(each.results, facts))) for each in op.regions])
-    return new.outputs
+    return map_regions(op, functools.partial(_graph, facts)).outputs
 
 
 def _flattened(loop: Loop, facts: Facts) -> _Flat:
