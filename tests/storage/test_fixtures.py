@@ -40,6 +40,18 @@ def test_a_pickle_loads(folder):
     samples.check_matmul(pickle.loads((folder / "matmul.pickle").read_bytes()))
 
 
+def test_pickled_jit_and_grad_functions_load():
+    x, y = np.array([1.0, 2.0]), np.array([3.0, 5.0])
+    for data in pickle.loads((samples.FIXTURES / "version1" / "functions.pickle").read_bytes()):
+        f = pickle.loads(data)
+        assert f["decorated"](x, 0, scale=3) == 9
+        assert f["wrapped"](x, y, 3)[0] == 43
+        assert [each.tolist() for each in f["grad"](x, y)[0]] == [[6, 20], [1, 4]]
+        (value, _), gradient = f["value_and_grad"](x, y, 3)
+        assert (value, gradient.tolist()) == (43, [1, 8])
+        assert f["grad of decorated"](x, 0).tolist() == [2, 2]
+
+
 @versions
 def test_an_op_library_loads(folder):
     samples.check_library(tecomp.load_op_library(folder / "ops.tar"))
