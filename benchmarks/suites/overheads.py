@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import timeit
+import types
 
 import numpy as np
 
@@ -49,7 +50,9 @@ def time_calls(with_numba):
     names = {name: np.ones(16, "float32") for name in "abc"}
     names |= {"add": np.add, "kernel": tecomp.build([A, B, te.compute((n,), lambda i: A[i] + B[i])])}
     names["jitted"] = tecomp.jit(lambda a, b: a + b)
-    calls = ["add(a, b, c)", "kernel(a, b, c)", "add(a, b)", "kernel(a, b)", "jitted(a, b)"]
+    gain, layer = 2.0, types.SimpleNamespace(rate=0.5)
+    names["guarded"] = tecomp.jit(lambda a, b: np.maximum(a * gain, b * layer.rate))
+    calls = ["add(a, b, c)", "kernel(a, b, c)", "add(a, b)", "kernel(a, b)", "jitted(a, b)", "guarded(a, b)"]
     if with_numba:
         names["numba"] = importlib.import_module("numba").njit(_add_into)
         calls.insert(2, "numba(a, b, c)")
