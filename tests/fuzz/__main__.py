@@ -1,4 +1,4 @@
-"""Check random programs by their oracles: python -m tests.fuzz [programs | schedules | functions] --count 20000.
+"""Check random programs by their oracles: python -m tests.fuzz KIND --start 0 --count 20000.
 
 Each seed runs in a process of its own. For each cause of failure, the shortest program is printed as a script.
 """
@@ -12,13 +12,18 @@ import sys
 from tecomp import te
 from tecomp.lowering import pipeline
 from tests.fuzz.directives import random_schedule
-from tests.fuzz.functions import random_function
+from tests.fuzz.functions import random_function, random_loops
 from tests.fuzz.programs import random_program
 from tests.fuzz.running import run_all
 from tests.fuzz.shrinking import shrink
 from tests.support.trial import Trial
 
-GENERATORS = {"programs": random_program, "schedules": random_schedule, "functions": random_function}
+GENERATORS = {
+    "programs": random_program,
+    "schedules": random_schedule,
+    "functions": random_function,
+    "loops": random_loops,
+}
 
 
 def warm_up():

@@ -166,7 +166,7 @@ def _tried(plan, lines, may_fail=False):
     return found
 
 
-def random_function(seed):
+def random_function(seed, blocks=False):
     rng = random.Random(seed)
     plan, lines = Plan(rng), []
     with np.errstate(all="raise"), warnings.catch_warnings(action="error"):
@@ -174,7 +174,7 @@ def random_function(seed):
             plan = Plan(rng)
         wanted, may_fail = rng.randint(2, 7), rng.random() < 0.05
         for _ in range(60):
-            line = Writer(rng, calls[0], f"v{len(lines)}").statement()
+            line = Writer(rng, calls[0], f"v{len(lines)}").statement(blocks)
             if (found := _tried(plan, [*lines, line], may_fail)) is not None:
                 calls = found
                 lines.append(line)
@@ -185,3 +185,8 @@ def random_function(seed):
     definition = _definition(plan, lines).replace("return locals()", "return a")
     checks = "".join([f"trial.check({setup!r})\n" for setup in plan.setups])
     return f"{HEADER}\n{definition}\n\ntrial = Twins()\n{checks}"
+
+
+def random_loops(seed):
+    """A function in which more than a third of the statements are loops and branches."""
+    return random_function(seed, blocks=True)

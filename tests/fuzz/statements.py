@@ -168,8 +168,8 @@ class Writer:
             )
         return self._filled(*(REBINDINGS if chance < 0.4 else BLOCKS if chance < 0.6 and self.depth < 2 else WRITES))
 
-    def statement(self):
-        chance = self.rng.random()
+    def statement(self, blocks):
+        chance = self.rng.random() * (1 if blocks else 0.62)
         if chance < 0.3:
             return f"{self.name} = {self.view() if chance < 0.13 else self.value()}"
         return self._filled(*(WRITES if chance < 0.62 else BLOCKS))

@@ -36,9 +36,10 @@ def test_random_directives_are_refused_or_change_nothing(start):
     assert totals["right"] > 2 * totals["illegal"]
 
 
-@pytest.mark.parametrize("start", [0, COUNT, 2 * COUNT, 3 * COUNT])
-def test_random_functions_do_under_jit_what_they_do_without(start):
-    assert fuzz("functions", start)["right"] >= COUNT - 1
+@pytest.mark.parametrize("kind", ["functions", "loops"])
+@pytest.mark.parametrize("start", [0, COUNT])
+def test_random_functions_do_under_jit_what_they_do_without(kind, start):
+    assert fuzz(kind, start)["right"] >= COUNT - 1
 
 
 @pytest.mark.parametrize("generate", [random_program, random_schedule, random_function])
