@@ -6,14 +6,14 @@ names for them, a function is as small as its own stages, and equals others that
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tecomp.arith.polynomial import Poly, is_ring_operation
 from tecomp.arith.sealing import may_be_huge
 from tecomp.ir import dtypes
 from tecomp.ir.expr import Expr, Var
 from tecomp.ir.graph import Tensor
-from tecomp.ir.traverse import replace, walk
+from tecomp.ir.traverse import replace, substitute, walk
 from tecomp.transforms.copying import Copier
 
 # Shorter formulas stay, since the scheduler and the prover make use of how they are related.
@@ -22,12 +22,12 @@ _MOST_DEPTH = 10
 
 
 class LongSizes:
-    """`values` has the formula for each name, and `unbounded` the variables that may be huge, names included."""
+    """`values` has the caller's argument for each variable and name, and `unbounded` those that may be huge."""
 
-    def __init__(self, variables: Sequence[Var], unbounded: frozenset[Var]) -> None:
-        self._variables = frozenset(variables)
+    def __init__(self, arguments: Mapping[Var, Expr], unbounded: frozenset[Var]) -> None:
+        self._variables = frozenset(arguments)
         self._names: dict[Poly, Var] = {}
-        self.values: dict[Var, Expr] = {}
+        self.values = dict(arguments)
         self.unbounded = set(unbounded)
 
     def named(self, roots: Sequence[Expr]) -> tuple[Expr, ...]:
@@ -44,7 +44,7 @@ class LongSizes:
         key = Poly.of(size)
         if key not in self._names:
             var = self._names[key] = Var("size")
-            self.values[var] = size
+            self.values[var] = substitute(size, {x: self.values[x] for x in size.free if self.values[x] is not x})
             if may_be_huge(size, self.unbounded):
                 self.unbounded.add(var)
         return self._names[key]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Collection, Sequence, Set
 from dataclasses import replace
 
@@ -54,8 +53,8 @@ class Outliner:
         self, whole: FunctionCall, ends: Collection[Operation], recomputed: Set[Operation] = frozenset()
     ) -> None:
         self._whole, self._ends, self._recomputed = whole, ends, recomputed
-        self._values = dict(zip(whole.function.variables, whole.values, strict=True))
-        self._sizes = LongSizes(whole.function.variables, whole.function.unbounded)
+        arguments = dict(zip(whole.function.variables, whole.values, strict=True))
+        self._sizes = LongSizes(arguments, whole.function.unbounded)
         self._preconditions = Preconditions(self._sizes.named(whole.function.preconditions))
 
     def call(self, group: Sequence[Operation]) -> FunctionCall:
@@ -68,7 +67,7 @@ class Outliner:
         if len(group) > 1:
             outputs = _in_one_loop(outputs)
         states = {state for op in copier.origins if isinstance(op, Scan) for state in op.states}
-        ops, values = operations(outputs, lambda op: op.operands()), ChainMap(self._values, self._sizes.values)
+        ops, values = operations(outputs, lambda op: op.operands()), self._sizes.values
         # In the order in which they are read, which is the same for equal layers.
         source = {new: old for old, new in copier.copies.items() if new not in states}
         inputs = {source[x]: x for op in ops if isinstance(op, Placeholder) and (x := op.outputs[0]) in source}

@@ -11,6 +11,8 @@ from benchmarks.graphs import GRAPHS
 from tecomp import ops, te
 from tecomp.compiler import variants
 from tecomp.lowering import pipeline
+from tecomp.ops.scatter import scatter
+from tecomp.transforms import long_sizes
 
 
 @pytest.fixture
@@ -71,3 +73,13 @@ def test_each_of_a_family_of_functions_reports_its_own_bad_index(compiled):
     indices[7, 1] = 123
     with pytest.raises(tecomp.BoundsError, match="123"):
         kernel(values, indices)
+
+
+def test_a_long_size_is_named_again_when_a_write_is_split_in_two(monkeypatch):
+    monkeypatch.setattr(long_sizes, "_MOST_TERMS", 1)
+    monkeypatch.setattr(long_sizes, "_MOST_DEPTH", 2)
+    x = te.placeholder((te.var("m"),))
+    at, doubled = te.placeholder((te.max(x.shape[0] - 2, 0),), "int64"), x * 2
+    moved = scatter(doubled, at.shape, lambda i: (i + 1,), lambda i: doubled[at[i]], "set", distinct=True)
+    result = tecomp.build([x, at, moved])(np.arange(5, dtype="float32"), np.array([4, 1, 2]))
+    assert result.tolist() == [0, 8, 2, 4, 8]
