@@ -14,17 +14,20 @@ from tecomp.ops.operands import stage
 from tecomp.ops.scatter import scatter
 from tecomp.ops.sizes import Size, product, proved
 
-_SHORT_ROW = 128  # the longest that is sorted by counting, which is quadratic but uses vectors
+_SHORT_ROW = 96  # the longest that is sorted by counting, which is quadratic but uses vectors
 _LONG_ROW = 1 << 13  # the shortest for which fewer passes are worth more buckets
+_REACH = 16  # the most values in one cell that comparisons with neighbours sort; each costs two for every value
+_INDEX_BITS = 41  # below a cell's number, in one word
 
 
 def sorting_order(x: Tensor) -> Tensor:
     """`np.argsort(x, kind="stable")` along the last axis, for real numbers."""
     *batch, length = x.shape
-    keys = shapes.reshape(mapped("key", bits.ordinal, x), (product(batch), length))
+    rows = shapes.reshape(x, (product(batch), length))
+    keys = mapped("key", bits.ordinal, rows)
     if proved(length <= _SHORT_ROW):
         return shapes.reshape(_by_counting(keys), x.shape)
-    (order,) = control.branch(length <= _SHORT_ROW, lambda: [_by_counting(keys)], lambda: [_by_digits(keys)])
+    (order,) = control.branch(length <= _SHORT_ROW, lambda: [_by_counting(keys)], lambda: [_by_cells(rows, keys)])
     return shapes.reshape(order, x.shape)
 
 
@@ -40,14 +43,56 @@ def _by_counting(keys: Tensor) -> Tensor:
     return scatter(empty, keys.shape, lambda r, i: [r, ranks(r, i)], lambda r, i: i.astype("int64"), distinct=True)
 
 
-def _by_digits(keys: Tensor) -> Tensor:
+def _by_cells(x: Tensor, keys: Tensor) -> Tensor:
+    """Two digits say in which of many equal cells a value lies, and its few neighbours there settle its place.
+
+    Only if distinct values crowd into one cell must all digits of the keys be sorted.
+    """
+    length, width = keys.shape[1], te.if_then_else(keys.shape[1] < _LONG_ROW, 8, 11)
+    last = (1 << 2 * width) - 1
+    finite = mapped("finite", lambda value: te.if_then_else(te.isfinite(value), value.astype("float64"), 0), x)
+    low, high = [reductions.reduced("end", end, finite, (1,)) for end in (te.min, te.max)]
+    scale = mapped("scale", lambda a, b: te.minimum(last / (b - a), 1e300), low, high)
+
+    def cell(row: Any, i: Any) -> Any:
+        place = te.clip((x(row, i).astype("float64") - low(row)) * scale(row), 0, last)
+        return (te.if_then_else(te.isnan(x(row, i)), last, place).astype("int64") << _INDEX_BITS) | i
+
+    words = stage("cell", keys.shape, cell)
+    for shift in (_INDEX_BITS, _INDEX_BITS + width):
+        (words,) = _dealt([words], [creation.zeros_like(words)], shift, width)
+    rough = mapped("rough_order", lambda word: word & ((1 << _INDEX_BITS) - 1), words)
+    near = stage("nearly_sorted", keys.shape, lambda row, i: keys(row, rough(row, i)))
+
+    def is_crowded(row: Any, i: Any) -> Any:
+        ends = [te.maximum(i - _REACH // 2, 0), te.minimum(i + _REACH // 2, length - 1)]
+        shares = [(words(row, end) ^ words(row, i)) >> _INDEX_BITS == 0 for end in ends]
+        is_far = [i >= _REACH // 2, i + _REACH // 2 < length]
+        is_long = (shares[0] & is_far[0]) | (shares[1] & is_far[1])
+        return te.if_then_else(i + 1 < length, near(row, i) > near(row, i + 1), False) & is_long
+
+    def place(row: Any, i: Any) -> Any:
+        found = i.astype("int64")
+        for step in range(1, _REACH):
+            found += te.if_then_else(i + step < length, near(row, i + step) < near(row, i), False).astype("int64")
+            found -= te.if_then_else(i >= step, near(row, i - step) > near(row, i), False).astype("int64")
+        return found
+
+    def settled() -> list[Tensor]:
+        places, empty = stage("place", keys.shape, place), creation.zeros_like(rough)
+        return [scatter(empty, keys.shape, lambda r, i: [r, places(r, i)], lambda r, i: rough(r, i), distinct=True)]
+
+    crowded = reductions.any(stage("crowded", keys.shape, is_crowded))
+    return control.branch(crowded, lambda: [_by_digits(keys, width)], settled)[0]
+
+
+def _by_digits(keys: Tensor, width: Size) -> Tensor:
     """A radix sort of the distances from the least key, from their lowest digit to the highest that any has."""
     least = reductions.reduced("least", te.min, keys, (0, 1))
     distances = mapped(
         "distance", lambda key, low: (key - low).astype(f"uint{8 * dtypes.itemsize(keys.dtype)}"), keys, least
     )
     span = reductions.reduced("span", te.max, distances, (0, 1))
-    width = te.if_then_else(keys.shape[1] < _LONG_ROW, 8, 11)
 
     def is_unsorted(shift: Tensor, *arrays: Tensor) -> Tensor:
         return stage("unsorted", (), lambda: span() >> shift() != 0)

@@ -92,10 +92,12 @@ np.matvec(t, u) ; np.vecmat(z[:, 0], t) ; np.kron(a, t) ; np.kron(i, u) ; np.cro
 la.cross(j[:3], f[:3], axis=0) ; la.outer(v, i) ; la.matmul(a, u) ; la.tensordot(t, a) ; la.norm(t)
 la.norm(z, axis=1, keepdims=True) ; la.norm(i, 1) ; la.norm(f, 3, 0) ; la.norm(i, 0) ; la.norm(v, -np.inf)
 la.norm(a, np.inf) ; la.norm(t, -1, (2, 1)) ; la.matrix_norm(t) ; la.vector_norm(t, axis=(0, 2), ord=np.inf)
-la.vector_norm(a, keepdims=True) ; la.solve(s, u) ; la.solve(s[0], t.mT) ; la.solve(s[:, ::-1], z.T)
-la.inv(s[:, ::-1]) ; la.inv(s[0].astype("f")) ; la.det(s[:, ::-1]) ; la.det(np.ones((m, m), int)) ; la.slogdet(s * 1j)
-la.slogdet(s[0, ::-1]) ; la.cholesky(np.tril(s @ s.mT)) ; la.cholesky(np.triu(z.T.conj() @ z), upper=True)
-la.matrix_power(j[:m], 5) ; la.matrix_power(s, 0) ; la.matrix_power(s, 1) ; la.matrix_power(s, -2)
+la.vector_norm(a, keepdims=True) ; la.matrix_power(j[:m], 5) ; la.matrix_power(s, 0) ; la.matrix_power(s, 1)
+"""
+SYSTEMS = """
+la.solve(s, u) ; la.solve(s[0], t.mT) ; la.solve(s[:, ::-1], z.T) ; la.inv(s[:, ::-1]) ; la.inv(s[0].astype("f"))
+la.det(s[:, ::-1]) ; la.det(np.ones((m, m), int)) ; la.slogdet(s * 1j) ; la.slogdet(s[0, ::-1])
+la.cholesky(np.tril(s @ s.mT)) ; la.cholesky(np.triu(z.T.conj() @ z), upper=True) ; la.matrix_power(s, -2)
 """
 MATH = """
 math.log(w[0], 3) ; math.hypot(v[0], x, i[0]) ; math.pow(w[0], v[1]) ; math.isnan(h[0, 0]) ; math.copysign(2, v[0])
@@ -120,6 +122,12 @@ TABLES = CREATION, VIEWS, JOINING, POINTWISE, STATISTICS, REDUCTIONS, ORDER, CAL
 @pytest.mark.parametrize("expression", [row for table in TABLES for row in rows(table)])
 def test_one_trace_gives_numpys_answer_at_every_size(expression):
     agree(expression, traces=1)
+
+
+@pytest.mark.usefixtures("evaluated")
+@pytest.mark.parametrize("expression", rows(SYSTEMS))
+def test_only_the_smallest_systems_have_traces_of_their_own(expression):
+    agree(expression, sizes=[(5, 3), (11, 5), (13, 6)], traces=2)
 
 
 @pytest.mark.usefixtures("evaluated")

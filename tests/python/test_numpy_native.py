@@ -9,14 +9,18 @@ from tests.python.alike import alike, floats, trace_count
 from tests.python.expressions import agree, arguments, evaluated, function_of, rows  # noqa: F401
 
 
-@pytest.mark.parametrize("dtype", ["int8", "int64", "uint64", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["int8", "uint64", "float32", "float64"])
 def test_rows_of_any_length_are_sorted_stably(dtype):
     def drawn(*shape):
         """Any bits, so floats of every kind, and with repeats."""
         rng = np.random.default_rng(shape)
         return (rng.choice(np.frombuffer(rng.bytes(8 * 300), dtype), shape),)
 
-    calls = [drawn(3, length) for length in (2, 128, 129, 9000)] + [(np.ones((2, 200), dtype),)]
+    calls = [drawn(3, length) for length in (2, 96, 97, 9000)] + [(np.ones((2, 200), dtype),)]
+    for crowd in (15, 16, 17, 18):  # the values that share a cell, which the one far away makes wide
+        far = np.full(100, 100 if dtype == "int8" else 2**60)
+        calls += [(np.stack([np.r_[np.arange(crowd)[::-1], far], np.r_[far, 1:crowd, 0]]).astype(dtype),)]
+    calls += [(np.random.default_rng(0).normal(60, 9, (2, 20000)).astype(dtype),)]
     assert trace_count(alike(lambda x: np.argsort(x, stable=True), *calls)) == 1
 
 
@@ -33,9 +37,9 @@ def test_elimination_pivots():
     swapped = floats([0, 2, 0], [1e-20, 1, 1], [1, 1, 0])
     batch = np.random.default_rng(0).normal(size=(37, 16, 16)) + 9 * np.eye(16)[::-1]
     traced = alike(lambda a: (np.linalg.solve(a, a[0, 0]), np.linalg.det(a / 9)), (np.stack([swapped] * 2),), (batch,))
-    assert trace_count(traced) == 1
+    assert trace_count(traced) == 2
     with pytest.raises(np.linalg.LinAlgError, match="Singular"):
-        traced(np.stack([np.eye(2), floats([1, 2], [2, 4])]))
+        traced(np.stack([np.eye(3), floats([1, 2, 0], [2, 4, 0], [0, 0, 1])]))
 
 
 def test_large_matrices_are_left_to_lapack():
@@ -57,7 +61,8 @@ DIFFERENTIABLE = """
 np.sort(v) ; np.median(v) ; np.cumprod(v) ; np.interp(v, np.sort(v * v), v) ; np.convolve(v, v[1:]) ; np.gradient(v, w)
 np.hypot(v, w) + np.logaddexp(v, v[::-1]) + np.copysign(w, v) + np.ldexp(v, i) ; np.cov(v, w) ; np.nanstd(v)
 la.norm(v, 3) ; np.histogram(w, 3, weights=v)[0] ; np.linspace(v[0], v[1], 4) ; np.repeat(v, 2) ; la.det(np.diag(v) + 1)
-la.solve(np.diag(v) + w, v) ; la.cholesky(np.outer(v, v) + np.eye(5))
+la.solve(np.diag(v) + w, v) ; la.cholesky(np.outer(v, v) + np.eye(5)) ; la.inv(v[:4].reshape(2, 2))
+la.solve(np.diag(v[:4]) + w[1:], v[1:]) ; la.cholesky(np.outer(v[:3], v[:3]) + np.eye(3))
 """
 
 

@@ -19,6 +19,7 @@ from tecomp.frontends.python.functions.views import diagonal_of
 from tecomp.frontends.python.operands import (
     NoFormula,
     fixed,
+    size_of,
     tensor_of,
 )
 from tecomp.ir import dtypes
@@ -101,9 +102,13 @@ def _small(a: Any, *others: Any) -> tuple[Tensor, str]:
         raise TypeError("array type float16 is unsupported in linalg")
     if not 0 < x.shape[-1] <= _MOST_ROWS:
         raise NoFormula(f"has a formula only for matrices of 1 to {_MOST_ROWS} rows")
-    dtype, size = promoted(*tensors), x.tensor.shape[-1]
+    dtype, size = promoted(*tensors), _fixed_if_tiny(x.shape[-1])
     matrices = shapes.broadcast_to(x.tensor, (*x.tensor.shape[:-2], size, size))
     return elementwise.astype(matrices, dtypes.widest(dtype)), dtype
+
+
+def _fixed_if_tiny(size: Any) -> Any:
+    return fixed(size) if size <= elimination.MOST_UNROLLED else size_of(size)
 
 
 def _batch_last(x: Tensor) -> Tensor:

@@ -150,7 +150,8 @@ def _quantile(function: Any, whole: int, skips_nan: bool) -> Rule:
         rows, last, axes = _ordered_rows(a, axis, skips_nan)
         shares = real_array(q) / whole
         dtype = on_samples(function, as_array(a), weak_or_array(q), axis=fixed(axis)).dtype
-        if dtype.kind != "f" or shares.ndim > 1:
+        widens = skips_nan and rows.dtype.kind == "f" and dtype != rows.dtype  # then NumPy's dtype depends on data
+        if dtype.kind != "f" or shares.ndim > 1 or widens:
             raise NoFormula("has no formula for these quantiles")
         forbid(~((shares >= 0) & (shares <= 1)), ValueError, f"q must be in the range [0, {whole}]")
         place = last * np.clip(np.ravel(shares), 0, 1)

@@ -150,6 +150,8 @@ def _average(a: Any, axis: Any = None, weights: Any = None, returned: Any = Fals
     x = as_array(a)
     axes = axes_of(axis, x.ndim)
     if weights is None:
+        if 0 in [size for size in x.shape if isinstance(size, int)]:
+            raise NoFormula("has no formula for an empty array")
         mean = x.mean(axes, keepdims=keepdims)
         total = call(mean.dtype.type, math.prod([x.shape[each] for each in axes]))
     else:
