@@ -105,17 +105,40 @@ math.exp2(v[0]) ; math.fabs(i[0]) ; math.modf(v[0]) ; math.frexp(v[0]) ; math.ld
 math.degrees(f[0, 0]) ; math.dist(t[:, 0, 0], (1, x)) ; math.isclose(v[0], v[0] + 1e-12) ; np.zeros(int(math.sqrt(n)))
 math.prod(t[:, 0, 0])
 """
-ERRORS = """
-math.sqrt(-w[0]) ; math.log(w[0] * 0) ; math.sin(e[8]) ; math.exp(e[6]) ; math.pow(e[0], -1) ; math.sqrt(e[9])
-o.sum(1) ; none.max() ; np.nanargmax(h, 1) ; a.sum(where=j) ; np.subtract.reduce(a, None) ; np.sort(o)
-np.sort(v, kind="x") ; np.quantile(v, n) ; np.digitize(v, w) ; np.gradient(v[:1]) ; np.interp(v, g, u)
-np.convolve(v, none) ; la.norm(t, 1) ; la.inv(a) ; la.inv(s * 0) ; la.solve(s, v) ; la.cholesky(-s) ; np.vecdot(v, u)
-np.unravel_index(n, (m,)) ; divmod(n, 0) ; np.eye(-n) ; np.linspace(0, 1, -n) ; np.diag(t) ; np.split(v, 2)
-np.moveaxis(a, 2, 0) ; np.fliplr(v) ; v.mT ; np.broadcast_arrays(v, u) ; np.lib.stride_tricks.sliding_window_view(u, n)
-np.vstack([a, v]) ; np.repeat(v, -n) ; np.histogram(h) ; np.histogram(v, 0) ; np.histogram(v, 3, (1, x))
-np.histogram(v, weights=u) ; np.cov(t) ; np.average(v, weights=v * 0) ; a.diagonal().fill(0)
+SIZED_BY_DATA = """
+np.nonzero(p) ; (t > 0).nonzero() ; np.where(i) ; np.flatnonzero(j) ; np.argwhere(p) ; np.argwhere(o)
+np.nonzero(v > 99) ; a[np.nonzero(p)] + a[p] ; np.compress(i > 1, a, 0) ; np.extract(p, j) ; np.unique(j) ; np.unique(h)
+np.unique(none) ; np.unique(j, True, True, True) ; np.unique_all(h) ; np.unique_counts(p) ; np.unique_inverse(i)
+np.sort(np.unique_values(k)) ; np.bincount(i) ; np.bincount(k, v, m + 2) ; np.bincount(i[v > 99]) ; np.repeat(a, i, 0)
+np.triu_indices(n, 1) ; np.tril_indices(n, 0, m) ; np.median(a[p]) ; np.median(i[v > 99]) ; np.percentile(a[p], 30)
+np.histogram(a[p], 3) ; np.histogram(f[f > 99], 2) ; np.isin(i, j[p]) ; np.isin(i, i[v > 99]) ; np.sort(a[p])
+np.gradient(a[p]) ; np.cumprod(a[p]) ; np.average(a[p], weights=b[p]) ; np.cov(a[p], b[p]) ; np.array_equal(a[p], b[p])
+np.repeat(a[p], abs(j[p])) ; np.interp(v, np.sort(a[p]), b[p]) ; la.det(s[s[:, 0, 0] > 0, :3, :3])
 """
-TABLES = CREATION, VIEWS, JOINING, POINTWISE, STATISTICS, REDUCTIONS, ORDER, CALCULUS, LINEAR_ALGEBRA, MATH
+ERRORS = """
+np.nonzero(o) ; np.bincount(i - 9) ; np.repeat(v, i - 9) ; np.repeat(u, i) ; np.compress(w, u) ; math.sqrt(-w[0])
+math.log(w[0] * 0) ; math.sin(e[8]) ; math.exp(e[6]) ; math.pow(e[0], -1) ; math.sqrt(e[9]) ; o.sum(1) ; none.max()
+np.nanargmax(h, 1) ; a.sum(where=j) ; np.subtract.reduce(a, None) ; np.sort(o) ; np.sort(v, kind="x")
+np.quantile(v, n) ; np.digitize(v, w) ; np.gradient(v[:1]) ; np.interp(v, g, u) ; np.convolve(v, none) ; la.norm(t, 1)
+la.inv(a) ; la.inv(s * 0) ; la.solve(s, v) ; la.cholesky(-s) ; np.vecdot(v, u) ; np.unravel_index(n, (m,))
+divmod(n, 0) ; np.eye(-n) ; np.linspace(0, 1, -n) ; np.diag(t) ; np.split(v, 2) ; np.moveaxis(a, 2, 0) ; np.fliplr(v)
+v.mT ; np.broadcast_arrays(v, u) ; np.lib.stride_tricks.sliding_window_view(u, n) ; np.vstack([a, v]) ; np.repeat(v, -n)
+np.histogram(h) ; np.histogram(v, 0) ; np.histogram(v, 3, (1, x)) ; np.histogram(v, weights=u) ; np.cov(t)
+np.average(v, weights=v * 0) ; a.diagonal().fill(0)
+"""
+TABLES = (
+    CREATION,
+    VIEWS,
+    JOINING,
+    POINTWISE,
+    STATISTICS,
+    REDUCTIONS,
+    ORDER,
+    CALCULUS,
+    LINEAR_ALGEBRA,
+    MATH,
+    SIZED_BY_DATA,
+)
 
 
 @pytest.mark.usefixtures("evaluated")

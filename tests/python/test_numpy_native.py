@@ -62,7 +62,7 @@ np.sort(v) ; np.median(v) ; np.cumprod(v) ; np.interp(v, np.sort(v * v), v) ; np
 np.hypot(v, w) + np.logaddexp(v, v[::-1]) + np.copysign(w, v) + np.ldexp(v, i) ; np.cov(v, w) ; np.nanstd(v)
 la.norm(v, 3) ; np.histogram(w, 3, weights=v)[0] ; np.linspace(v[0], v[1], 4) ; np.repeat(v, 2) ; la.det(np.diag(v) + 1)
 la.solve(np.diag(v) + w, v) ; la.cholesky(np.outer(v, v) + np.eye(5)) ; la.inv(v[:4].reshape(2, 2))
-la.solve(np.diag(v[:4]) + w[1:], v[1:]) ; la.cholesky(np.outer(v[:3], v[:3]) + np.eye(3))
+la.solve(np.diag(v[:3]) + w[2:], v[2:]) ; la.cholesky(np.outer(v[:3], v[:3]) + np.eye(3))
 """
 
 

@@ -12,6 +12,7 @@ from tecomp.frontends.python.arrays import Array, method
 from tecomp.frontends.python.functions.rules import (
     Rule,
     as_array,
+    holds,
 )
 from tecomp.frontends.python.functions.views import diagonal_of
 from tecomp.frontends.python.operands import (
@@ -46,7 +47,7 @@ def _fill_diagonal(a: Any, val: Any) -> Written:
     """The values are repeated as often as needed."""
     target = ufuncs.writable(a)
     values = shapes.ravel(converted(val, target.dtype.name))
-    if target.ndim != 2 or as_array(values).size == 0:
+    if target.ndim != 2 or holds(as_array(values).size == 0):
         raise NoFormula("has a formula only for a matrix, and at least one value")
 
     def change(old: Tensor) -> tuple[Tensor, Tensor]:

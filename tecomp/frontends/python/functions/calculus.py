@@ -12,7 +12,9 @@ from tecomp.frontends.python.functions.rules import (
     as_array,
     axes_of,
     axis_of,
+    differ,
     forbid,
+    holds,
     weak_or_array,
 )
 from tecomp.frontends.python.functions.views import along
@@ -59,7 +61,7 @@ def _slopes(y: Any, spacing: Any, edge_order: int) -> Any:
     """Along the last axis: those of the parabola through each point and its neighbours, in divided differences."""
     is_even = not getattr(spacing, "ndim", 0)
     if not is_even:
-        forbid(spacing.shape != y.shape[-1:], ValueError, "distances must be scalars, or match their axis")
+        forbid(differ(spacing.shape, y.shape[-1:]), ValueError, "distances must be scalars, or match their axis")
     gaps = spacing if is_even else np.diff(spacing.astype(float) if spacing.dtype.kind in "iu" else spacing)
     chords = np.diff(y) / gaps
     before, after = (gaps, gaps) if is_even else (gaps[:-1], gaps[1:])
@@ -133,7 +135,7 @@ def _convolved(a: Any, v: Any, mode: Any, correlates: bool) -> Tensor:
         x, y = np.atleast_1d(x, y)
     if x.ndim != 1 or y.ndim != 1 or mode not in ("full", "same", "valid"):
         raise NoFormula("has no formula for these arguments")
-    y, swaps = y[::-1].conj() if correlates else y, bool(y.size > x.size)
+    y, swaps = y[::-1].conj() if correlates else y, holds(y.size > x.size)
     long, short = map(tensor_of, (y, x) if swaps else (x, y))
     (size,), (width,), dtype, needs = long.shape, short.shape, promoted(long, short), Needs("convolve")
     needs.that((width > 0) & (width <= size), "an operand is empty")
@@ -156,7 +158,7 @@ def _convolved(a: Any, v: Any, mode: Any, correlates: bool) -> Tensor:
 def _polyval(p: Any, x: Any) -> Any:
     """The degree is fixed, so that Horner's rule is one formula."""
     coefficients, at = as_array(p), as_array(x)
-    if not coefficients.ndim or coefficients.shape[0] > _MOST_TERMS:
+    if not coefficients.ndim or holds(coefficients.shape[0] > _MOST_TERMS):
         raise NoFormula(f"has a formula only for up to {_MOST_TERMS} coefficients")
     value = np.zeros_like(at)
     for place in range(fixed(coefficients.shape[0])):

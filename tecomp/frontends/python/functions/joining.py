@@ -15,6 +15,7 @@ from tecomp.frontends.python.functions.rules import (
     axis_of,
     delivered,
     forbid,
+    holds,
 )
 from tecomp.frontends.python.operands import (
     NoFormula,
@@ -25,7 +26,7 @@ from tecomp.lang import te
 from tecomp.lang.tensor import Tensor
 from tecomp.ops import control, elementwise, joining, reductions, shapes, slicing
 from tecomp.ops.operands import replaced, shape_argument, stage
-from tecomp.ops.sizes import Needs, Size, simplified
+from tecomp.ops.sizes import Needs, Size, same, simplified
 
 RULES = Table()
 
@@ -84,7 +85,7 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     size, counts = values.shape[axis], as_array(repeats)
     if not np.can_cast(counts.dtype, np.intp) or counts.ndim > 1:
         raise NoFormula(f"has no formula for counts of {counts.dtype} and rank {counts.ndim}")
-    if counts.ndim and counts.size != 1:
+    if counts.ndim and (same(*size_of((counts.size, size))) or holds(counts.size != 1)):
         return slicing.take(values, _origins(counts, size), axis)
     if isinstance(repeats, list | tuple):
         (repeats,) = repeats

@@ -13,7 +13,9 @@ from tecomp.frontends.python.functions.rules import (
     as_array,
     axes_of,
     call,
+    differ,
     forbid,
+    holds,
 )
 from tecomp.frontends.python.functions.views import diagonal_of
 from tecomp.frontends.python.operands import (
@@ -90,7 +92,11 @@ def _norm_of_vectors(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord:
 
 def _square(a: Any) -> Any:
     x = as_array(a)
-    forbid(x.ndim < 2 or x.shape[-1] != x.shape[-2], np.linalg.LinAlgError, "the last 2 dimensions must be square")
+    forbid(
+        x.ndim < 2 or differ(x.shape[-1:], x.shape[-2:-1]),
+        np.linalg.LinAlgError,
+        "the last 2 dimensions must be square",
+    )
     return x
 
 
@@ -100,7 +106,7 @@ def _small(a: Any, *others: Any) -> tuple[Tensor, str]:
     tensors = [elementwise.astype(each, inexact(each.dtype)) for each in map(tensor_of, (x, *others))]
     if any(dtypes.is_half(each.dtype) for each in tensors):
         raise TypeError("array type float16 is unsupported in linalg")
-    if not 0 < x.shape[-1] <= _MOST_ROWS:
+    if holds(x.shape[-1] == 0) or holds(x.shape[-1] > _MOST_ROWS):
         raise NoFormula(f"has a formula only for matrices of 1 to {_MOST_ROWS} rows")
     dtype, size = promoted(*tensors), _fixed_if_tiny(x.shape[-1])
     matrices = shapes.broadcast_to(x.tensor, (*x.tensor.shape[:-2], size, size))
@@ -108,7 +114,7 @@ def _small(a: Any, *others: Any) -> tuple[Tensor, str]:
 
 
 def _fixed_if_tiny(size: Any) -> Any:
-    return fixed(size) if size <= elimination.MOST_UNROLLED else size_of(size)
+    return fixed(size) if holds(size <= elimination.MOST_UNROLLED) else size_of(size)
 
 
 def _batch_last(x: Tensor) -> Tensor:

@@ -15,6 +15,8 @@ from tecomp.frontends.python.functions.rules import (
     Table,
     as_array,
     call,
+    differ,
+    holds,
     itself,
     same_name,
     weak_or_array,
@@ -90,7 +92,9 @@ def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any
 @RULES.of(np.array_equal)
 def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
     x, y = as_array(a1), as_array(a2)
-    return x.shape == y.shape and ((x == y) | (np.isnan(x) & np.isnan(y)) if equal_nan else x == y).all().item()
+    if holds(differ(x.shape, y.shape)):
+        return False
+    return ((x == y) | (np.isnan(x) & np.isnan(y)) if equal_nan else x == y).all().item()
 
 
 @RULES.new(np.nan_to_num)

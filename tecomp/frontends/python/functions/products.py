@@ -14,6 +14,7 @@ from tecomp.frontends.python.functions.rules import (
     Table,
     as_array,
     by_operator,
+    holds,
     same_name,
 )
 from tecomp.frontends.python.operands import (
@@ -86,7 +87,7 @@ def _kron(a: Any, b: Any) -> Any:
 def _cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Any:
     axes = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     x, y = map(np.moveaxis, _operands((1, 1), a, b), axes, (-1, -1))
-    if x.shape[-1] != 3 or y.shape[-1] != 3:
+    if holds(x.shape[-1] != 3) or holds(y.shape[-1] != 3):
         raise NoFormula("has a formula only for vectors of 3 elements")
     parts = [x[..., i] * y[..., j] - x[..., j] * y[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
     return np.moveaxis(np.stack(parts, -1), -1, axes[2])

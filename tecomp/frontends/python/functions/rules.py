@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ from tecomp.lang.expr import Symbolic
 from tecomp.lang.tensor import Tensor
 from tecomp.ops import reductions
 from tecomp.ops.methods import FUNCTIONS
-from tecomp.ops.sizes import Needs
+from tecomp.ops.sizes import Needs, proved, same
 
 Rule = Callable[..., Any]
 
@@ -125,6 +126,26 @@ def on_samples(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
 
 def weak_or_array(value: Any) -> Any:
     return value if numbers.is_number(value) else as_array(value)
+
+
+def holds(condition: Any) -> bool:
+    """A test of sizes, behind a guard. A size that data or a loop's index decides can have none."""
+    if isinstance(condition, Number):
+        if proved(condition.formula) or proved(~condition.formula):
+            return proved(condition.formula)
+        raise NoFormula("has no formula for a size that data or a loop's index decides")
+    return bool(condition)
+
+
+def differ(first: Sequence[Any], second: Sequence[Any]) -> Any:
+    """Whether two shapes do: a bool, or a number that the kernel computes."""
+    pairs = [pair for pair in zip(first, second, strict=False) if not same(*size_of(pair))]
+    return len(first) != len(second) or functools.reduce(operator.or_, [a != b for a, b in pairs], False)
+
+
+def is_empty(x: Any) -> bool:
+    """Whether it is so in every call."""
+    return any(same(size, 0) for size in x.tensor.shape)
 
 
 def delivered(result: Any, out: Any) -> Any:

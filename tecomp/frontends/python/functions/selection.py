@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tecomp.frontends.python import masks
 from tecomp.frontends.python.arrays import method
 from tecomp.frontends.python.functions.rules import (
     Rule,
@@ -18,38 +18,27 @@ from tecomp.frontends.python.functions.rules import (
 from tecomp.frontends.python.functions.sorting import real_array
 from tecomp.frontends.python.operands import (
     NoFormula,
-    size_of,
     tensor_of,
 )
 from tecomp.lang import te
 from tecomp.lang.tensor import Tensor
-from tecomp.ops import creation, elementwise, joining, reductions
-from tecomp.ops.operands import listed, shape_argument, stage
+from tecomp.ops import creation, elementwise, joining, reductions, shapes
+from tecomp.ops.operands import listed, stage
 from tecomp.ops.scatter import scatter
-from tecomp.ops.selection import positions
-from tecomp.ops.sizes import Size
 
 RULES = Table()
 
 
 @RULES.new(np.flatnonzero)
 def _flatnonzero(a: Any) -> Any:
-    return as_array(positions(elementwise.astype(tensor_of(a), "bool")))
-
-
-def _unravelled(flat: Tensor, shape: Sequence[Size]) -> tuple[Tensor, ...]:
-    inner = []
-    for size in shape[:0:-1]:
-        flat, rest = [elementwise.elementwise(op, flat, size) for op in ("floordiv", "floormod")]
-        inner.append(rest)
-    return flat, *inner[::-1]
+    return as_array(nonzero(shapes.ravel(tensor_of(a)))[0])
 
 
 @RULES.of(np.nonzero, method("nonzero"))
 def nonzero(a: Any) -> tuple[Tensor, ...]:
     if not (x := tensor_of(a)).ndim:
         raise ValueError("Calling nonzero on 0d arrays is not allowed.")
-    return _unravelled(_flatnonzero(x).tensor, x.shape)
+    return tuple(masks.coordinates(elementwise.astype(x, "bool")))
 
 
 @RULES.of(np.argwhere)
@@ -58,13 +47,17 @@ def _argwhere(a: Any) -> Tensor:
     return joining.stack(nonzero(x), 1) if x.ndim else creation.zeros((*_flatnonzero(x).tensor.shape, 0), "int64")
 
 
-@RULES.of(np.unravel_index)
-def _unravel_index(indices: Any, shape: Any) -> tuple[Tensor, ...]:
+@RULES.new(np.unravel_index)
+def _unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
     flat, sizes = as_array(indices), listed(shape)
     if flat.dtype.kind not in "iu" or not sizes:
         raise NoFormula("has a formula only for integers, and a shape that has axes")
     forbid((flat < 0) | (flat >= math.prod(sizes)), ValueError, "an index is out of bounds for the shape")
-    return _unravelled(flat.astype(np.intp).tensor, shape_argument(size_of(sizes), "unravel_index: a size"))
+    rest, inner = flat.astype(np.intp), []
+    for size in sizes[:0:-1]:
+        rest, place = divmod(rest, size)
+        inner.append(place)
+    return rest[()], *inner[::-1]
 
 
 @RULES.new(np.compress)

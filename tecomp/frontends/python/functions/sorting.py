@@ -17,7 +17,9 @@ from tecomp.frontends.python.functions.rules import (
     axes_of,
     axis_of,
     call,
+    differ,
     forbid,
+    is_empty,
     on_samples,
     weak_or_array,
 )
@@ -67,7 +69,7 @@ def _lexsort(keys: Any, axis: Any = -1) -> Any:
         raise NoFormula("has no formula for no keys, or for scalars")
     order = np.argsort(columns[0], axis)
     for column in columns[1:]:
-        forbid(column.shape != order.shape, ValueError, "all keys need to be the same shape")
+        forbid(differ(column.shape, order.shape), ValueError, "all keys need to be the same shape")
         order = np.take_along_axis(order, np.argsort(np.take_along_axis(column, order, axis), axis, "stable"), axis)
     return order
 
@@ -84,7 +86,7 @@ def _searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Ten
         raise ValueError("searchsorted takes an array of rank 1, and the side 'left' or 'right'")
     if sorter is not None:
         order = as_array(sorter)
-        forbid(order.shape != ordered.shape, ValueError, "sorter.size must equal a.size")
+        forbid(differ(order.shape, ordered.shape), ValueError, "sorter.size must equal a.size")
         forbid((order < 0) | (order >= ordered.size), ValueError, "Sorter index out of range.")
         ordered = np.take(ordered, order, mode="clip")
     return insertion_points(tensor_of(ordered), tensor_of(values), after_equals=side == "right")
@@ -107,37 +109,42 @@ def _isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: 
     values, members = _alike(*operands)
     if values.dtype.kind == "f" and all(x.dtype.kind in "iu" for x in operands):
         raise NoFormula("has no formula for uint64 beside signed integers")
-    if members.size == 0:
-        return call(np.full, values.shape, bool(invert))
     ordered = np.sort(members, None)
-    found = np.take(ordered, as_array(_searchsorted(ordered, values)), mode="clip")
-    return call(np.asarray, found != values if invert else found == values)
+    places = as_array(_searchsorted(ordered, values))
+    found = (np.pad(ordered, (0, 1))[places] == values) & (places < ordered.size)
+    return call(np.asarray, ~found if invert else found)
 
 
 def _ordered_rows(a: Any, axis: Any, skips_nan: bool) -> tuple[Any, Any, tuple[int, ...]]:
     """The reduced axes as one last axis, sorted; the last position that counts in each row; and those axes."""
     x = real_array(a)
     axes = axes_of(axis, x.ndim)
-    if x.size == 0 or x.dtype == bool:
+    if is_empty(x) or x.dtype == bool:
         raise NoFormula("has no formula for bools, or for an empty array")
     moved, kept = np.moveaxis(x, axes, range(-len(axes), 0)), x.ndim - len(axes)
     rows = np.sort(moved.reshape(*moved.shape[:kept], math.prod(moved.shape[kept:])))
     if skips_nan:
-        return rows, np.maximum(np.sum(~np.isnan(rows), -1, keepdims=True) - 1, 0), axes
+        return rows, np.sum(~np.isnan(rows), -1, keepdims=True) - 1, axes
     return rows, call(np.full, (1,) * rows.ndim, rows.shape[-1] - 1), axes
 
 
-def _finished(value: Any, rows: Any, skips_nan: bool) -> Any:
-    """NaN sorts last, and spoils its row."""
-    return value if skips_nan or rows.dtype.kind != "f" else np.where(np.isnan(rows[..., -1:]), math.nan, value)
+def _picked(rows: Any, *places: Any) -> list[Any]:
+    """A row that data leaves empty has the place -1, where it finds a 0."""
+    padded = np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, 1)])
+    return [np.take_along_axis(padded, place, -1) for place in places]
+
+
+def _finished(value: Any, rows: Any, last: Any) -> Any:
+    """NaN sorts last, and spoils its row if it counts. So does having no value."""
+    return np.where((last < 0) | np.isnan(_picked(rows, last)[0]), math.nan, value)
 
 
 def _median(skips_nan: bool) -> Rule:
     def rule(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
         rows, last, axes = _ordered_rows(a, axis, skips_nan)
-        low, high = [np.take_along_axis(rows, place, -1) for place in (last // 2, (last + 1) // 2)]
+        low, high = _picked(rows, last // 2, (last + 1) // 2)
         middle = np.where(last % 2 == 0, low, np.stack([low, high]).mean(0))
-        result = _finished(middle, rows, skips_nan)[..., 0]
+        result = _finished(middle, rows, last)[..., 0]
         return np.expand_dims(result, axes)[()] if keepdims else result[()]
 
     return rule
@@ -154,11 +161,13 @@ def _quantile(function: Any, whole: int, skips_nan: bool) -> Rule:
         if dtype.kind != "f" or shares.ndim > 1 or widens:
             raise NoFormula("has no formula for these quantiles")
         forbid(~((shares >= 0) & (shares <= 1)), ValueError, f"q must be in the range [0, {whole}]")
+        if not skips_nan:
+            forbid(rows.shape[-1] == 0, IndexError, "there are no values to take a quantile of")
         place = last * np.clip(np.ravel(shares), 0, 1)
         below = np.floor(place).astype(np.intp)
-        low, high = [np.take_along_axis(rows, at, -1) for at in (below, np.minimum(below + 1, last))]
+        low, high = _picked(rows, below, np.minimum(below + 1, last))
         part, gap = place - below, high - low
-        values = _finished(np.where(part < 0.5, low + gap * part, high - gap * (1 - part)), rows, skips_nan)
+        values = _finished(np.where(part < 0.5, low + gap * part, high - gap * (1 - part)), rows, last)
         values = np.expand_dims(values, axes) if keepdims else values
         result = np.moveaxis(values, -1, 0).astype(dtype)
         return result if shares.ndim else result[0]

@@ -15,7 +15,10 @@ from tecomp.frontends.python.functions.rules import (
     as_array,
     axes_of,
     call,
+    differ,
     forbid,
+    holds,
+    is_empty,
 )
 from tecomp.frontends.python.operands import (
     NoFormula,
@@ -44,11 +47,18 @@ def _tallied(size: Size, places: Tensor, weights: Tensor | None) -> Tensor:
     return stage("tally", (size,), lambda i: sums(i), needs)
 
 
+def _range_of(x: Any) -> list[Any]:
+    """That of no values is (0, 1)."""
+    least, greatest = dtypes.integer_range(x.dtype.name) if x.dtype.kind in "iu" else (-math.inf, math.inf)
+    ends, size = (x.min(initial=greatest), x.max(initial=least)), as_array(stage("size", (), lambda: size_of(x.size)))
+    return [np.where(size > 0, end, default)[()] for default, end in enumerate(ends)]
+
+
 def _even_edges(x: Any, count: Any, ends: Any) -> tuple[Any, Any, Any]:
     """The ends of the range, and the edges of `count` equal bins."""
     forbid(count < 1, ValueError, "`bins` must be positive, when an integer")
     if ends is None:
-        low, high = (x.min(), x.max()) if x.size != 0 else (0, 1)
+        low, high = _range_of(x)
     else:
         low, high = ends
         forbid(low > high, ValueError, "max must be larger than min in range parameter.")
@@ -83,7 +93,7 @@ def _binned(x: Any, bins: Any, ends: Any) -> tuple[Tensor, Any]:
     if isinstance(bins, str) or x.dtype.kind not in "iuf" or x.dtype == np.float16:
         raise NoFormula(f"has no formula for these bins, or for values of {x.dtype}")
     if (edges := as_array(bins)).ndim:
-        if edges.ndim > 1 or edges.dtype.kind == "c" or edges.size < 2:
+        if edges.ndim > 1 or edges.dtype.kind == "c" or is_empty(edges):
             raise NoFormula("has no formula for these edges")
         forbid(edges[:-1] > edges[1:], ValueError, "`bins` must increase monotonically, when an array")
         return tensor_of(np.where(x == edges[-1], edges.size - 1, np.searchsorted(edges, x, "right")) - 1), edges
@@ -109,11 +119,11 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, w
 
 @RULES.of(np.bincount)
 def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Tensor:
-    if (values := as_array(x)).ndim != 1 or not np.can_cast(values.dtype, np.intp) or values.size == 0:
+    if (values := as_array(x)).ndim != 1 or not np.can_cast(values.dtype, np.intp) or is_empty(values):
         raise NoFormula("has a formula only for a vector of integers that is not empty")
     places = values.astype(np.intp)
-    forbid((places.min() < 0) | (minlength < 0), ValueError, "bincount takes no negative numbers")
-    size = control.size_from(tensor_of(np.maximum(places.max() + 1, minlength)), "bins", nonnegative=True)
+    forbid((places.min(initial=0) < 0) | (minlength < 0), ValueError, "bincount takes no negative numbers")
+    size = control.size_from(tensor_of(np.maximum(places.max(initial=-1) + 1, minlength)), "bins", nonnegative=True)
     terms = None if weights is None else as_array(weights).astype(float, casting="safe").tensor
     return _tallied(size, places.tensor, terms)
 
@@ -124,11 +134,11 @@ def _cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any
     if any(x.ndim > 2 for x in parts):
         raise ValueError("an array has more than 2 dimensions")
     kind = np.result_type(*[x.dtype for x in parts], np.float64) if dtype is None else np.dtype(dtype)
-    if kind.kind not in "fc" or (not rowvar and any(x.ndim == 2 and len(x[:2]) < 2 for x in parts[1:])):
+    if kind.kind not in "fc" or (not rowvar and any(x.ndim == 2 and holds(x.shape[0] == 1) for x in parts[1:])):
         raise NoFormula("has no formula for integer results, or for a single row of y")
     rows = [np.atleast_2d(x if rowvar else x.T).astype(kind) for x in parts]
     data = np.concatenate(rows) if len(rows) > 1 else rows[0]
-    if data.shape[0] == 0:
+    if holds(data.shape[0] == 0):
         raise NoFormula("has no formula for no variables")
     lost = int(not bias) if ddof is None else operator.index(ddof)
     centred = data - data.mean(axis=1, keepdims=True)
@@ -150,17 +160,18 @@ def _average(a: Any, axis: Any = None, weights: Any = None, returned: Any = Fals
     x = as_array(a)
     axes = axes_of(axis, x.ndim)
     if weights is None:
-        if 0 in [size for size in x.shape if isinstance(size, int)]:
+        if is_empty(x):
             raise NoFormula("has no formula for an empty array")
         mean = x.mean(axes, keepdims=keepdims)
         total = call(mean.dtype.type, math.prod([x.shape[each] for each in axes]))
     else:
         w = as_array(weights)
         kind = np.result_type(x.dtype, w.dtype, *[np.float64] * (x.dtype.kind in "biu"))
-        if w.shape != x.shape:
-            if axis is None or w.shape != tuple([x.shape[each] for each in axes]):
-                raise NoFormula("has no formula for weights of another shape")
+        if w.ndim != x.ndim and axis is not None:
+            forbid(differ(w.shape, [x.shape[each] for each in axes]), ValueError, "the weights do not match the axes")
             w = np.expand_dims(w.transpose(np.argsort(axes)), [each for each in range(x.ndim) if each not in axes])
+        elif holds(differ(w.shape, x.shape)):
+            raise NoFormula("has no formula for weights of another shape")
         total = w.sum(axes, kind, keepdims=keepdims)
         forbid(total == 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
         mean = np.multiply(x, w, dtype=kind).sum(axes, keepdims=keepdims) / total

@@ -17,7 +17,9 @@ from tecomp.frontends.python.functions.rules import (
     axes_of,
     axis_of,
     call,
+    differ,
     forbid,
+    holds,
     itself,
     view,
 )
@@ -200,9 +202,11 @@ def broadcast_shapes(*args: Any) -> tuple[Any, ...]:
     for shape in map(listed, args):
         result = [1] * (len(shape) - len(result)) + result
         for axis in range(-len(shape), 0):
-            if result[axis] == 1:
+            if same(*size_of((result[axis], shape[axis]))) or same(size_of(shape[axis]), 1):
+                continue
+            if holds(result[axis] == 1):
                 result[axis] = shape[axis]
-            elif not same(*size_of((result[axis], shape[axis]))) and shape[axis] != 1:
+            elif holds(shape[axis] != 1):
                 forbid(result[axis] != shape[axis], ValueError, "objects cannot be broadcast to a single shape")
     return tuple(result)
 
@@ -211,7 +215,7 @@ def broadcast_shapes(*args: Any) -> tuple[Any, ...]:
 def _broadcast_arrays(*args: Any) -> tuple[Any, ...]:
     arrays = list(map(as_array, args))
     shape = broadcast_shapes(*[x.shape for x in arrays])
-    return tuple([call(np.asarray, x) if x.shape == shape else np.broadcast_to(x, shape) for x in arrays])
+    return tuple([np.broadcast_to(x, shape) if holds(differ(x.shape, shape)) else call(np.asarray, x) for x in arrays])
 
 
 def diagonal_of(x: Tensor, offset: Size = 0, first: int = 0, second: int = 1) -> Tensor:
