@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import tecomp
-from tests.python.alike import alike, floats, trace_count
+from tests.python.alike import alike, assert_same, floats, trace_count
 from tests.python.expressions import agree, arguments, evaluated, function_of, rows  # noqa: F401
 
 
@@ -45,6 +45,12 @@ def test_elimination_pivots():
 def test_large_matrices_are_left_to_lapack():
     with pytest.raises(tecomp.DefinitionError, match="1 to 16 rows"):
         tecomp.jit(np.linalg.cholesky, strict=True)(np.eye(17))
+
+
+@pytest.mark.usefixtures("evaluated")
+def test_the_least_bfloat16_is_no_nan():
+    x = np.array([2, np.nan, 1], pytest.importorskip("ml_dtypes").bfloat16)
+    assert_same(tecomp.jit(np.nanmin, strict=True)(x), x[2])
 
 
 def test_special_functions():

@@ -80,7 +80,7 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> A
     axes, spacings = axes_of(axis, y.ndim), list(map(weak_or_array, varargs or [1.0]))
     if len(spacings) == 1 and not getattr(spacings[0], "ndim", 0):
         spacings *= len(axes)
-    if len(spacings) != len(axes) or edge_order not in (1, 2) or y.dtype == bool:
+    if len(spacings) != len(axes) or edge_order not in (1, 2) or y.dtype.kind not in "iufc":
         raise NoFormula("has no formula for these arguments")
     y, results = y.astype(float) if y.dtype.kind in "iu" else y, []
     for each, spacing in zip(axes, spacings, strict=True):

@@ -105,7 +105,7 @@ def _small(a: Any, *others: Any) -> tuple[Tensor, str]:
     x = _square(a)
     tensors = [elementwise.astype(each, inexact(each.dtype)) for each in map(tensor_of, (x, *others))]
     if any(dtypes.is_half(each.dtype) for each in tensors):
-        raise TypeError("array type float16 is unsupported in linalg")
+        raise NoFormula("has no formula for floats of 16 bits")
     if holds(x.shape[-1] == 0) or holds(x.shape[-1] > _MOST_ROWS):
         raise NoFormula(f"has a formula only for matrices of 1 to {_MOST_ROWS} rows")
     dtype, size = promoted(*tensors), _fixed_if_tiny(x.shape[-1])

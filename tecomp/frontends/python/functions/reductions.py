@@ -124,11 +124,11 @@ def _extreme_of_numbers(ufunc: np.ufunc, x: Any, axes: tuple[int, ...], first: A
     plain, worst = (np.minimum, math.inf) if ufunc is np.fmin else (np.maximum, -math.inf)
     if x.dtype.kind == "c":
         raise NoFormula("has no formula for complex numbers")
-    if x.dtype.kind != "f":
+    if not dtypes.is_float(x.dtype.name):
         return _reduced(plain, x, axes, x.dtype.name, first)
     start = None if first is None else as_array(converted(worst, x.dtype.name))
-    best = _reduced(plain, _without_nan(x, worst), axes, x.dtype.name, start)
-    return np.where(np.isnan(x).all(axes), math.nan, as_array(best))
+    best = _reduced(plain, np.where(np.isnan(x), worst, x), axes, x.dtype.name, start)
+    return np.where(np.isnan(x).all(axes), math.nan, as_array(best)).astype(x.dtype)
 
 
 def _scanned(ufunc: np.ufunc, x: Tensor, axis: int) -> Tensor:

@@ -37,8 +37,9 @@ RULES = Table()
 
 
 def real_array(a: Any) -> Any:
-    if (x := as_array(a)).dtype.kind == "c":
-        raise NoFormula("has no formula for complex numbers")
+    """NumPy does not take bfloat16 for a float here, and so has other rules for its NaN."""
+    if (x := as_array(a)).dtype.kind not in "biuf":
+        raise NoFormula(f"has no formula for {x.dtype}")
     return x
 
 
