@@ -155,7 +155,9 @@ class _Batcher:
         ]
         shapes = [(self.size, *x.shape) if x.index in places else x.shape for x in op.outputs]
         twin = with_regions(op, chosen(op.arguments, mapped, self), regions, shapes)
-        self.found.update({op.outputs[k]: _Batched(twin.outputs[k]) for k in places})
+        # The original reads one example, so even a result that is the same for all must come from the twin.
+        for old, new in zip(op.outputs, twin.outputs, strict=True):
+            self.found[old] = _Batched(new if old.index in places else self.along(new, 0))
 
     def _one_by_one(self, op: graph.Operation) -> None:
         """A loop over the examples, each trip of which runs `op` itself."""

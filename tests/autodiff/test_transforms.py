@@ -97,6 +97,18 @@ def test_axes_and_containers():
     close(vmap(lambda row: 1.5)(a), [1.5, 1.5])
 
 
+def test_a_loop_may_carry_what_is_the_same_for_all_examples():
+    def counted(row):
+        steps = 0.5
+        for i in range(len(row)):
+            row[i], steps = row[i] * steps, steps * 2
+        return row, steps
+
+    rows, steps = vmap(counted)(W)
+    close(rows, W * [0.5, 1, 2])
+    close(steps, [4, 4, 4])
+
+
 def test_one_trace_serves_every_batch_size():
     traces = []
     f = vmap(lambda row: traces.append(1) or row.sum())
@@ -229,3 +241,26 @@ def shares_a_name(row):
 def test_misuse_is_refused(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_scipys_solvers_take_the_functions_directly():
+    optimize, integrate = pytest.importorskip("scipy.optimize"), pytest.importorskip("scipy.integrate")
+
+    def valley(x):
+        return (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
+
+    def misfit(p, t, y):
+        return p[0] * np.exp(-p[1] * t) - y
+
+    def decay(t, y):
+        return -y * y
+
+    t = np.linspace(0, 1, 9)
+    close(
+        optimize.minimize(jit(valley), np.zeros(3), jac=grad(valley), hess=hessian(valley), method="trust-exact").x,
+        [1] * 3,
+        1e-3,
+    )
+    close(optimize.least_squares(jit(misfit), [1.0, 1.0], jacobian(misfit), args=(t, 2 * np.exp(-3 * t))).x, [2, 3])
+    solution = integrate.solve_ivp(jit(decay), (0, 1), [1.0, 3.0], "Radau", jac=jacobian(decay, 1), rtol=1e-8)
+    close(solution.y[:, -1], [0.5, 0.75], 1e-5)

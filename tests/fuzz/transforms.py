@@ -45,7 +45,7 @@ def check(seed, folder):
 
     def plain(a):
         loss, args = fresh()
-        return loss(np.array(a), *args[1:])
+        return loss(a.copy(), *args[1:])
 
     a = fresh()[1][0]
     if a.dtype != "float64" or re.search(r"\brng\b", definitions.partition("def f(")[2]):
@@ -53,7 +53,10 @@ def check(seed, folder):
     points, direction = a + rng.uniform(0.01, 0.2, (2, *a.shape)), np.array(rng.normal(size=a.shape))
     try:
         values = [plain(point) for point in points]
-        slopes = [(plain(points[0] + h * direction) - plain(points[0] - h * direction)) / (2 * h) for h in (1e-5, 1e-6)]
+        slopes = [
+            (plain(np.array(points[0] + h * direction)) - plain(np.array(points[0] - h * direction))) / (2 * h)
+            for h in (1e-5, 1e-6)
+        ]
     except PLAIN_ERRORS:
         return "unfit"
     point, done = np.array(points[0]), []
