@@ -12,6 +12,9 @@ import pytest
 
 import tecomp
 from tecomp import nd, ops, te
+from tecomp.ir.function import format_function
+from tecomp.ir.program import format_program
+from tecomp.transforms.closing import whole_program
 from tests.support.pages import ROOT, python_blocks
 from tests.support.processes import environment, run
 
@@ -70,6 +73,17 @@ def test_links_between_pages_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     targets = [Path(target) for target in re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", prose)]
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_architecture_shows_todays_functions_and_programs():
+    page, names, printed = ROOT / "docs" / "architecture.md", {}, []
+    exec("\n".join(code for _, code in python_blocks(page)), names)
+    for kernel in [value for value in names.values() if isinstance(value, tecomp.Kernel)]:
+        program, (whole,) = kernel._caller.executable.program, whole_program(kernel._contract.body, None, True).steps
+        printed += [format_program(program), format_function(whole.function, program.name)]
+        printed += [format_function(function, program.names[key]) for key, function in program.functions.items()]
+    shown = re.findall(r"^(?:function|program) \w+\(.*(?:\n    .*)+", page.read_text(), flags=re.MULTILINE)
+    assert shown and [text for text in shown if text not in printed] == []
 
 
 def test_the_demo_runs():
