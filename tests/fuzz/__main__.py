@@ -56,6 +56,7 @@ def main():
     parser.add_argument(
         "--shrink", type=float, default=0, metavar="SECONDS", help="time to shrink each cause's program"
     )
+    parser.add_argument("--cache", metavar="FOLDER", help="quicker: seeds share this disk cache, and no IR is verified")
     parser.add_argument("--show", action="store_true", help="print the programs, and run nothing")
     parser.add_argument(
         "--illegal", action="store_true", help="also print the schedules and functions that were refused"
@@ -66,7 +67,8 @@ def main():
     if options.show:
         print("\n".join(f"# seed {seed}\n{generate(seed)}" for seed in seeds))
         return 0
-    os.environ["TECOMP_CACHE"], pipeline.VERIFY = "0", True
+    os.environ |= {"TECOMP_CACHE_DIR": options.cache} if options.cache else {"TECOMP_CACHE": "0"}
+    pipeline.VERIFY = not options.cache
     warm_up()
     totals, groups = collections.Counter(), {"failed": {}, "illegal": {}}
     for seed, outcome in run_all(generate, seeds, options.jobs):
