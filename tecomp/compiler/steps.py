@@ -28,9 +28,10 @@ from tecomp.ir.loops import (
     Let,
     Procedure,
     Stmt,
+    map_statements,
     scratch,
 )
-from tecomp.ir.program import ControlStep, FunctionCall, Program
+from tecomp.ir.program import ControlStep, EntryCheck, FunctionCall, Program
 from tecomp.runtime.frames import DENSE, CallFrame, FunctionFrame, as_word
 from tecomp.target import Target
 
@@ -84,11 +85,16 @@ class _Lowering:
             else:
                 before[life[0]].append(Allocate(buffer))
                 after[life[-1]].append(Free(buffer))
-        body: list[Stmt] = [If(failure, (Fail(self._reported[site]),)) for failure, site in program.checks]
+        body: list[Stmt] = list(map(self._check, program.checks))
         for position, step in enumerate(program.steps):
             inner = self._call(step) if isinstance(step, FunctionCall) else self._control(step, program, outer, loops)
             body += [*before[position], *inner, *after[position]]
         return tuple(body)
+
+    def _check(self, check: EntryCheck) -> If:
+        fail = Fail(self._reported[check.site])
+        search = map_statements(check.search, lambda stmt: (fail if isinstance(stmt, Fail) else stmt,))
+        return If(check.failure, search or (fail,))
 
     def _control(
         self, step: ControlStep, program: Program, outer: Mapping[Tensor, Tensor], loops: _Loops | None

@@ -10,7 +10,7 @@ from tecomp.contract.faults import Faults, either, every
 from tecomp.contract.in_kernel import KernelCheck, with_checks
 from tecomp.contract.messages import Fault, Site, Subject
 from tecomp.contract.scopes import Scope
-from tecomp.contract.search import Search
+from tecomp.contract.search import Search, Searched
 from tecomp.contract.size_checks import SizeCheck
 from tecomp.contract.sufficient import Safety, Sufficiency
 from tecomp.contract.uses import Place, Use, uses
@@ -18,14 +18,15 @@ from tecomp.ir import make
 from tecomp.ir.expr import FALSE, TRUE, Expr
 from tecomp.ir.graph import Operation, Scatter
 from tecomp.ir.printer import format_expr
+from tecomp.ir.program import EntryCheck
 from tecomp.ir.traverse import replace
 
 _FAULTS: tuple[Fault, ...] = ("outside", "zero divisor", "overflow")
 
-Sites = dict[int, Site | SizeCheck]  # by the numbers that compiled code reports, from 1
+Sites = dict[int, Site | SizeCheck | Searched]  # by the numbers that compiled code reports, from 1
 
 
-def add_site(sites: Sites, site: Site | SizeCheck) -> int:
+def add_site(sites: Sites, site: Site | SizeCheck | Searched) -> int:
     sites[len(sites) + 1] = site
     return len(sites)
 
@@ -98,25 +99,26 @@ class Accesses:
 
 
 class RegionAccesses(Accesses):
-    """Those of a region, whose variables change while the kernel runs. What is not proved is checked in the kernel.
-
-    `failures` are conditions on the variables, each with its site, that must not hold when the region starts.
-    """
+    """Those of a region, whose variables change while the kernel runs. `checks` are made whenever it starts."""
 
     def __init__(self, operations: Sequence[Operation], facts: Facts, faults: Faults, sites: Sites) -> None:
-        self.failures: list[tuple[Expr, int]] = []
+        self.checks: list[EntryCheck] = []
         super().__init__(operations, facts, faults, sites)
 
     def _settle(self, use: Use) -> None:
         if use.limit is None and isinstance(use.place[0], Scatter):  # the extent of an axis, which is no formula
             site = add_site(self._sites, Site(use.subject, "overflow", ()))
-            self.failures.append((self._faults.overflow(use.value), site))
+            self.checks.append(EntryCheck(self._faults.overflow(use.value), site))
             return
         check = self._number(use)
         scope = use.scope.without_data(use.expressions) if use.by_data else use.scope
         ways = self._sufficiency.ways(scope, use.value, use.limit) if scope else []
         fits = either([way.fits for way in ways if way.inside is TRUE])
         if fits is TRUE or fits.free:
-            self.failures.append((make.negate(fits), check.overflow))
+            self.checks.append(EntryCheck(make.negate(fits), check.overflow))
+        elif use.scope.ranges and not use.by_data and (sufficient := either(map(every, ways))).free:
+            search = Search(use, self._faults)
+            site = add_site(self._sites, Searched(search))
+            self.checks.append(EntryCheck(make.negate(sufficient), site, search.statements()))
         elif not use.by_data or Safety(TRUE, TRUE) not in self._sufficiency.ways(use.scope, use.value, use.limit):
             self._in_kernel[use.subject.op][use.place] = check

@@ -24,6 +24,7 @@ from tecomp.ir.control import MOST_TRIPS, Branch, Control, Loop, Region
 from tecomp.ir.expr import Expr, Var
 from tecomp.ir.graph import Operation, Placeholder, Tensor, copy_of, operations
 from tecomp.ir.printer import format_expr
+from tecomp.ir.program import EntryCheck
 from tecomp.ir.traverse import free_variables
 
 # A call is refused if a variable that some loop's subscripts add up is larger. Then no trip need look for overflow.
@@ -42,7 +43,7 @@ class Body:
     conditions: tuple[Expr, ...]
     facts: Facts
     checked: Mapping[Operation, tuple[Expr, ...]]  # the formulas of those with checks in the kernel
-    checks: tuple[tuple[Expr, int], ...] = ()  # failures to look for before it starts, each with its site
+    checks: tuple[EntryCheck, ...] = ()
     inner: dict[Control, tuple[Body, ...]] = field(default_factory=dict)  # for each region of its operations
 
     def formulas(self, op: Operation) -> tuple[Expr, ...]:
@@ -108,21 +109,25 @@ class Regions:
         wanted += [each for stage in stages for each in sizes.of_operation(stage)]
         wanted += [each for pair in zip(op.outputs, region.results, strict=True) for each in sizes.of_update(*pair)]
         wanted += byte_counts([tensor for stage in stages for tensor in stage.outputs], region.parameters, ())
-        checks: dict[Expr, int] = {}
+        checks: dict[Expr, EntryCheck] = {}
         for each in wanted:
             if not facts.prove(each.failure, False) and not self._is_impossible(each.failure):
-                checks.setdefault(each.failure, add_site(self._sites, each))
+                checks.setdefault(each.failure, EntryCheck(each.failure, add_site(self._sites, each)))
                 facts = facts.assuming(each.failure, False)
         conditions = tuple(dict.fromkeys([*outer.conditions, *given, *_signs(defined, facts), *sizes.conditions]))
         facts = facts_of(conditions, unbounded)
         accesses = RegionAccesses(ops, facts, sizes.faults, self._sites)
-        for failure, site in accesses.failures:
-            if failure not in checks and not self._is_impossible(failure):
-                checks[failure] = site
+        searches = [each for each in accesses.checks if each.search]
+        for entry in [each for each in accesses.checks if not each.search and each.failure not in checks]:
+            if not self._is_impossible(entry.failure):
+                checks[entry.failure] = entry
         lines = [f"in {op.label}: {format_expr(make.negate(failure))}" for failure in checks]
+        lines += [f"in {op.label}: {format_expr(make.negate(each.failure))}, or else a search" for each in searches]
         self.described.update(dict.fromkeys([*lines, *accesses.describe()]))
         arrays, variables = (*region.parameters, *outputs), (*outer.variables, *defined)
-        body = Body(op.name, arrays, updates, variables, conditions, facts, accesses.checked, tuple(checks.items()))
+        body = Body(
+            op.name, arrays, updates, variables, conditions, facts, accesses.checked, (*checks.values(), *searches)
+        )
         self._enter(body, ops)
         return body
 

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from tecomp.arith.evaluate import evaluate, evaluate_arrays
 from tecomp.arith.intervals import Interval, interval
 from tecomp.contract.faults import Faults, either, every
-from tecomp.contract.messages import Fault, Site, Values
+from tecomp.contract.messages import Fault, Refusal, Site, Values
 from tecomp.contract.scopes import parts
 from tecomp.contract.uses import Use
 from tecomp.ir import make
@@ -121,6 +122,18 @@ class Search:
                 low, high = box[var]
                 middle = (low + high) // 2
                 stack += [{**box, var: (low, middle)}, {**box, var: (middle + 1, high)}]
+
+
+class Searched(NamedTuple):
+    """The site of a compiled search. Python searches again, for the message."""
+
+    search: Search
+    refusal: Refusal = Refusal.BOUNDS
+
+    def error(self, detail: int, values: Values) -> Exception:
+        error = self.search.error(values)
+        assert error is not None
+        return error
 
 
 def _failing(tests: list[tuple[Expr, Site]]) -> Block:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tecomp.ir import make
 from tecomp.ir.control import Branch, Control, Loop
 from tecomp.ir.expr import TRUE, Expr, Var
 from tecomp.ir.function import Function, verify_function
 from tecomp.ir.graph import Callback, Operation, Placeholder, Tensor
+from tecomp.ir.loops import Block
 from tecomp.ir.printer import Names, Printer
 from tecomp.lazy import lazy
 
@@ -76,6 +78,14 @@ class ControlStep:
 Step = FunctionCall | ControlStep
 
 
+class EntryCheck(NamedTuple):
+    """A region fails at the contract's `site` if `failure` holds when it starts; with a `search`, if that fails too."""
+
+    failure: Expr
+    site: int
+    search: Block = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """Its steps pass tensors to one another. Each tensor is written once, and only its shape and dtype count here.
@@ -90,7 +100,7 @@ class Program:
     updates: Mapping[Tensor, Tensor]  # for each input that it changes, the tensor that must end up in its array
     steps: tuple[Step, ...]
     preconditions: tuple[Expr, ...] = ()  # they hold once its `checks` have passed
-    checks: tuple[tuple[Expr, int], ...] = ()  # failures to look for first, each with the contract's number for it
+    checks: tuple[EntryCheck, ...] = ()
     regions: Mapping[Control, tuple[Program, ...]] = field(default_factory=dict)
     recomputed: frozenset[Operation] = frozenset()  # of the user's graph: never stored, but computed by each reader
     # The buffer plan: where each tensor lies. A buffer is one of `arrays`, or is named by the first tensor in it.
@@ -139,7 +149,7 @@ class Program:
             return [region.key for region in self.regions[step.op]]
 
         steps = [(what(step), [numbers[self.buffers[tensor]] for tensor in step.arrays]) for step in self.steps]
-        return hashlib.sha256(ascii([steps, [site for _, site in self.checks]]).encode()).hexdigest()
+        return hashlib.sha256(ascii([steps, [check.site for check in self.checks]]).encode()).hexdigest()
 
     @lazy
     def names(self) -> dict[str, str]:
@@ -156,7 +166,7 @@ class Program:
     @lazy
     def sites(self) -> dict[int, int]:
         """The contract's number for each site that it may report: those of each call in turn, then the checks."""
-        checked = [site for program in self.programs for _, site in program.checks]
+        checked = [check.site for program in self.programs for check in program.checks]
         return dict(enumerate([*[site for call in self.calls for site in call.sites], *checked], 1))
 
     @lazy
@@ -181,7 +191,8 @@ def format_program(program: Program) -> str:
         def listed(tensors: Sequence[Tensor]) -> list[str]:
             return [outer.get(part.buffers[tensor]) or printer.name(part.buffers[tensor]) for tensor in tensors]
 
-        yield from (f"check {printer.expr(make.negate(failure))}" for failure, _ in part.checks)
+        for failure, _, search in part.checks:
+            yield f"check {printer.expr(make.negate(failure))}" + ", or else search" * bool(search)
         for position, step in enumerate(part.steps):
             lives = {buffer: part.scratch.get(buffer) for buffer in map(part.buffers.__getitem__, step.arrays)}
             born = [buffer for buffer, life in lives.items() if life and life[0] == position]
@@ -222,7 +233,7 @@ def verify_program(program: Program) -> None:
     def buffer(tensor: Tensor) -> Tensor:
         return program.buffers[tensor] if program.buffers else tensor
 
-    assert all(failure.pure and failure.free <= known for failure, _ in program.checks), "a check is not on variables"
+    assert all(failure.pure and failure.free <= known for failure, *_ in program.checks), "a check is not on variables"
     for step in program.steps:
         if isinstance(step, FunctionCall):
             _verify_call(step, known)

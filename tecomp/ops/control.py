@@ -14,6 +14,7 @@ from tecomp.ir import graph, make
 from tecomp.ir.control import MOST_TRIPS, is_on_integers
 from tecomp.ir.printer import format_shape
 from tecomp.ir.regions import branch_of, loop_of, measured, with_sizes_bound
+from tecomp.ir.traverse import walk
 from tecomp.lang.expr import Expr, index_node
 from tecomp.lang.tensor import Tensor, tensor_nodes, wrap
 from tecomp.ops.operands import as_tensor
@@ -117,9 +118,14 @@ def size_from(value: Any, name: str = "size", nonnegative: bool = False) -> Size
     if isinstance(value, Tensor) and value.ndim:
         raise DefinitionError(f"a size must be one integer, but {value.name} has rank {value.ndim}")
     node = index_node(value() if isinstance(value, Tensor) else value, "a size or a loop's bound")
-    if node.pure:
+    if is_size_formula(node):
         return as_size(make.maximum(node, 0) if nonnegative else node)
     return as_size(measured(name, node, nonnegative, user_location()))
+
+
+def is_size_formula(node: ir.Expr) -> bool:
+    """Whether it reads no data and takes no power. The prover can do nothing with either, but can with a variable."""
+    return node.pure and not any(isinstance(each, ir.Call) and each.op == "power" for each in walk(node))
 
 
 def bind_sizes(roots: Sequence[Tensor]) -> list[Tensor]:

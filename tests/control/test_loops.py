@@ -217,6 +217,19 @@ def test_a_formula_that_leaves_its_tensor_is_a_bounds_error(length):
         kernel(np.ones(9000), 3)
 
 
+def test_a_subscript_that_is_not_linear_is_searched_at_each_trip():
+    X, steps = te.placeholder((te.var("n"),), "float64", name="X"), te.var("steps")
+
+    def body(i, x):
+        return [te.compute(x.shape, lambda k: x[k * (k - i) % (i + 4)] + i)]
+
+    kernel = tecomp.build([X, steps, *control.loop(0, steps, 1, body, [X])])
+    assert "or else a search" in kernel.explain()
+    assert kernel(np.arange(2.0), 1).tolist() == [0, 1]
+    with pytest.raises(BoundsError, match=r"at index 5, but X has 3 elements.*i=2"):
+        kernel(np.arange(3.0), 3)
+
+
 def test_a_bad_index_from_data_is_a_bounds_error():
     y, starts, columns, values, x = sparse(6)
     columns[-1] = 7
@@ -287,3 +300,14 @@ def test_bodies_that_do_not_fit_are_refused():
 @pytest.mark.parametrize("seed", range(22, 32))
 def test_random_nests_agree_with_numpy(seed):
     check_random_program(seed)
+
+
+def test_a_power_in_a_shape_gets_a_variable_that_the_prover_can_use():
+    def butterflies(f, x, levels):
+        def level(i, x):
+            pairs = x.reshape(f.size(2**i), 2, -1)
+            return [(pairs + pairs[:, ::-1] * i).reshape(x.shape[0])]
+
+        return f.loop(0, levels, 1, level, [x])
+
+    assert "in the kernel" not in check(butterflies, random(16), 3).explain()

@@ -113,7 +113,7 @@ def _size(value: Any) -> Any:
     if isinstance(value, Array) and not value.window.step.data:
         value = numbers.from_step(Step(operator.index, value.window.step), "size")
         value = numbers.fitted(value, numbers.LEAST + 1, numbers.GREATEST)
-    if not isinstance(value, Array | Number) or (isinstance(value, Number) and value.node.pure):
+    if not isinstance(value, Array | Number) or (isinstance(value, Number) and control.is_size_formula(value.node)):
         return numbers.formula(value)
     if dtypes.kind(str(value.dtype)) not in "iu":
         raise TypeError(f"a size or a slice's bound must be an integer, but is {value.dtype}")
