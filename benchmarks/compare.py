@@ -55,7 +55,9 @@ def race(checkouts, deadline):
 
 def calls(checkouts, deadline):
     """A call on 16-element arrays, checks included."""
-    rounds = [[one_from_child(overheads.time_calls, False, checkout=side) for side in checkouts] for _ in range(ROUNDS)]
+    rounds = []
+    while not rounds or (len(rounds) < ROUNDS and time.monotonic() < deadline):
+        rounds.append([one_from_child(overheads.time_calls, False, checkout=side) for side in checkouts])
     rows = [
         _row(f"`{call}`", *[1e9 * min(times[call] for times in side) for side in zip(*rounds, strict=True)])
         for call in rounds[0][0]
@@ -97,7 +99,7 @@ def model(checkouts, deadline):
     return table(["s", "Other", "This", "Sooner by"], rows)
 
 
-PARTS = {part.__name__: part for part in (model, race, calls, growth)}
+PARTS = {part.__name__: part for part in (calls, model, race, growth)}
 
 
 def main():
