@@ -6,10 +6,11 @@ from collections.abc import Collection, Sequence, Set
 from dataclasses import replace
 
 from tecomp.ir.control import Control
-from tecomp.ir.expr import Read, Var
+from tecomp.ir.expr import Const, Read, Var
 from tecomp.ir.function import Function
 from tecomp.ir.graph import Compute, Operation, Placeholder, Scan, Tensor, operations
 from tecomp.ir.program import ControlStep, FunctionCall, Program, Step
+from tecomp.ir.traverse import substitute_all
 from tecomp.transforms.copying import variables_used
 from tecomp.transforms.families import merge_families
 from tecomp.transforms.fusion import boundaries
@@ -54,6 +55,8 @@ class Outliner:
     ) -> None:
         self._whole, self._ends, self._recomputed = whole, ends, recomputed
         arguments = dict(zip(whole.function.variables, whole.values, strict=True))
+        self._arrays = dict(whole.argument)
+        self._renamed = {var: value for var, value in arguments.items() if value is not var}
         self._sizes = LongSizes(arguments, whole.function.unbounded)
         self._preconditions = Preconditions(self._sizes.named(whole.function.preconditions))
 
@@ -77,11 +80,22 @@ class Outliner:
         frugal = not self._recomputed.isdisjoint(copier.origins.values())
         return FunctionCall(
             Function((*inputs.values(), *outputs), variables, conditions, unbounded, frugal=frugal),
-            tuple([whole.argument.get(tensor, tensor) for tensor in (*inputs, *results)]),
+            tuple(map(self._in_the_program, (*inputs, *results))),
             tuple([values[var] for var in variables]),
             tuple([whole.sites[site - 1] for site in copier.sites]),
             {new: whole.origins[old] for new, old in copier.origins.items() if old in whole.origins},
         )
+
+    def _in_the_program(self, tensor: Tensor) -> Tensor:
+        """What stands for it between the calls: a tensor whose shape is in the caller's variables."""
+        if tensor not in self._arrays:
+            shape = substitute_all(tensor.shape, self._renamed)
+            axes, op = [Var("i") for _ in shape], tensor.op
+            same = shape == tensor.shape
+            self._arrays[tensor] = (
+                tensor if same else Compute(op.name, shape, axes, [Const(0, tensor.dtype)], op.location).outputs[0]
+            )
+        return self._arrays[tensor]
 
 
 def _in_one_loop(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
