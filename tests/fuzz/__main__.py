@@ -14,7 +14,7 @@ from tecomp.lowering import pipeline
 from tests.fuzz.directives import random_schedule
 from tests.fuzz.functions import random_function, random_loops
 from tests.fuzz.programs import random_program
-from tests.fuzz.running import run_all
+from tests.fuzz.running import run, run_all
 from tests.fuzz.shrinking import shrink
 from tests.support.trial import Trial
 
@@ -30,6 +30,7 @@ def warm_up():
     """Before the first fork, so that every child finds the imports done and the shared native code compiled."""
     A = te.placeholder((te.var("n"),), "bfloat16")
     Trial([te.compute(A.shape, lambda i: te.exp(A[i]))]).check({A.shape[0]: 1 << 18})
+    run(with_fewer_calls(random_function, 1, 0))
 
 
 def with_fewer_calls(generate, calls, seed):

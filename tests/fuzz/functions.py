@@ -69,8 +69,8 @@ class Plan:
         self.parameters = [*self.arrays, *self.numbers, *["idx"] * self.indexed]
         first = "gain, box.k, total, settings = 2, 3, 0.5, {'rate': 0.5}; table = data((8,), 'float64', 5); "
         first += f"weights = [data((3,), 'float64', 6)]; box.w = data((), {usual!r}, 7).reshape(1); "
-        layouts = rng.random()
-        self.setups = [first + self._call(layouts), self._call(layouts), self._call(rng.random())]
+        usual, other = rng.random(), rng.random()
+        self.setups = [first + self._call(usual), *map(self._call, rng.sample([usual, other], 2))]
 
     def _call(self, layouts):
         """Calls with the same `layouts` have the same strides and overlaps."""
