@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 
 import tecomp
+from tecomp.frontends.python.functions import RULES
+from tecomp.frontends.python.ufunc_formulas import formulas_of
 from tests.python.alike import assert_same
 from tests.python.expressions import agree, evaluated, fail_alike, rows  # noqa: F401
 
 CREATION = """
-np.ndarray((n, m), dtype="int8").shape ; np.ndarray(n + 1).shape ; np.eye(n) ; np.eye(n, m, -1, "int8")
-np.identity(n, bool) ; np.tri(n) ; np.tri(n, m, m - 2, int) ; np.diag(v) ; np.diag(i, -2) ; np.diag(v, m)
-np.diag(a, 1) ; np.linspace(0, 1, n) ; np.linspace(x, 3, n, False, True) ; np.linspace(v, 2, m, axis=1)
+v.__array_namespace__().linspace(0, 1, n, device=v.device) ; np.from_dlpack(a) ; np.ix_(i, [1, 0])
+a[np.ix_(v > 0, [1, 0])] ; np.ndarray((n, m), dtype="int8").shape ; np.ndarray(n + 1).shape ; np.eye(n)
+np.eye(n, m, -1, "int8") ; np.identity(n, bool) ; np.tri(n) ; np.tri(n, m, m - 2, int) ; np.diag(v) ; np.diag(i, -2)
+np.diag(v, m) ; np.diag(a, 1) ; np.linspace(0, 1, n) ; np.linspace(x, 3, n, False, True) ; np.linspace(v, 2, m, axis=1)
 np.linspace(-7, n, 6, dtype=int) ; np.linspace(f[0, 0], 1, n) ; np.linspace(x, x, 4)
 np.linspace(x, 2, 1, retstep=True) ; np.linspace(x, 2j, 0) ; np.logspace(0, x, n, base=2) ; np.meshgrid(v, i)
 np.meshgrid(v, u, a, indexing="ij") ; np.meshgrid(v, u, sparse=True) ; np.indices((n, m))
@@ -28,19 +31,20 @@ np.diagonal(t, -1, 2, 1) ; np.diagonal(a, n) ; la.diagonal(t, offset=1) ; np.lib
 np.lib.stride_tricks.sliding_window_view(t, (2, 3), (1, -1))
 """
 JOINING = """
-np.hstack((a, j)) ; np.hstack([v, x, u]) ; np.vstack([a, u]) ; np.dstack([a, b]) ; np.column_stack([v, a, i])
-np.concat(t) ; np.stack([j, j], -1, dtype="int16") ; np.append(a, v) ; np.append(a, [u], 0) ; np.hstack(t)
-np.repeat(a, 2) ; a.repeat(m, axis=1) ; np.repeat(x, n) ; np.repeat(v, 0) ; np.repeat(v, [2]) ; np.repeat(t, [2, 1], 0)
-np.repeat(v, [m])
+np.block([[a, j], [u, u]]) ; np.block([v, x]) ; np.block(a) ; np.r_[f[0], x, 1] ; np.r_[0, v, :n, 0:1:3j] ; np.r_[a, b]
+np.c_[v, a, i] ; np.c_[t, t] ; np.hstack((a, j)) ; np.hstack([v, x, u]) ; np.vstack([a, u]) ; np.dstack([a, b])
+np.column_stack([v, a, i]) ; np.concat(t) ; np.stack([j, j], -1, dtype="int16") ; np.append(a, v) ; np.append(a, [u], 0)
+np.hstack(t) ; np.repeat(a, 2) ; a.repeat(m, axis=1) ; np.repeat(x, n) ; np.repeat(v, 0) ; np.repeat(v, [2])
+np.repeat(t, [2, 1], 0) ; np.repeat(v, [m])
 """
 POINTWISE = """
-np.select([a > 1, p], [f, 2.5], j) ; np.select([v[0] > 0], [1]) ; np.isclose(a, f)
-np.isclose(e, e[:, None], 0.1, x, True) ; np.isclose(i, 2) ; np.isclose(v[0], x) ; np.allclose(a, f, atol=x)
-np.array_equal(a, a + 0) ; np.array_equal(v, u) ; np.array_equal(h, h, equal_nan=True) ; np.nan_to_num(e)
-np.nan_to_num(h.astype("f"), nan=x, posinf=2) ; np.nan_to_num(i) ; np.angle(z, True) ; np.angle(f) ; np.isposinf(e)
-np.isneginf(j) ; np.isreal(z) ; np.iscomplex(a) ; divmod(j, 4) ; divmod(x, a) ; divmod(n, m)
-divmod(7.5, int(i[0]) + 1) ; np.fill_diagonal(a, u[:2]), a + 0 ; np.fill_diagonal(j.T, x * 9), j + 0
-np.add.outer(v, a) ; np.multiply.outer(f, 2.0) ; np.less.outer(i, u)
+np.put_along_axis(a, a.argmax(1)[:, None], x, 1), a + 0 ; np.select([a > 1, p], [f, 2.5], j)
+np.select([v[0] > 0], [1]) ; np.isclose(a, f) ; np.isclose(e, e[:, None], 0.1, x, True) ; np.isclose(i, 2)
+np.isclose(v[0], x) ; np.allclose(a, f, atol=x) ; np.array_equal(a, a + 0) ; np.array_equal(v, u)
+np.array_equal(h, h, equal_nan=True) ; np.nan_to_num(e) ; np.nan_to_num(h.astype("f"), nan=x, posinf=2)
+np.nan_to_num(i) ; np.angle(z, True) ; np.angle(f) ; np.isposinf(e) ; np.isneginf(j) ; np.isreal(z) ; np.iscomplex(a)
+divmod(j, 4) ; divmod(x, a) ; divmod(n, m) ; divmod(7.5, int(i[0]) + 1) ; np.fill_diagonal(a, u[:2]), a + 0
+np.fill_diagonal(j.T, x * 9), j + 0 ; np.add.outer(v, a) ; np.multiply.outer(f, 2.0) ; np.less.outer(i, u)
 """
 STATISTICS = """
 np.histogram(v, g) ; np.histogram(h, [-1, 0, 1, 1], weights=b, density=False) ; np.histogram(a)
@@ -116,13 +120,14 @@ np.gradient(a[p]) ; np.cumprod(a[p]) ; np.average(a[p], weights=b[p]) ; np.cov(a
 np.repeat(a[p], abs(j[p])) ; np.interp(v, np.sort(a[p]), b[p]) ; la.det(s[s[:, 0, 0] > 0, :3, :3])
 """
 ERRORS = """
-np.nonzero(o) ; np.bincount(i - 9) ; np.repeat(v, i - 9) ; np.repeat(u, i) ; np.compress(w, u) ; math.sqrt(-w[0])
-math.log(w[0] * 0) ; math.sin(e[8]) ; math.exp(e[6]) ; math.pow(e[0], -1) ; math.sqrt(e[9]) ; o.sum(1) ; none.max()
-np.nanargmax(h, 1) ; a.sum(where=j) ; np.subtract.reduce(a, None) ; np.sort(o) ; np.sort(v, kind="x")
-np.quantile(v, n) ; np.digitize(v, w) ; np.gradient(v[:1]) ; np.interp(v, g, u) ; np.convolve(v, none) ; la.norm(t, 1)
-la.inv(a) ; la.inv(s * 0) ; la.solve(s, v) ; la.cholesky(-s) ; np.vecdot(v, u) ; np.unravel_index(n, (m,))
-divmod(n, 0) ; np.eye(-n) ; np.linspace(0, 1, -n) ; np.diag(t) ; np.split(v, 2) ; np.moveaxis(a, 2, 0) ; np.fliplr(v)
-v.mT ; np.broadcast_arrays(v, u) ; np.lib.stride_tricks.sliding_window_view(u, n) ; np.vstack([a, v]) ; np.repeat(v, -n)
+np.zeros(n, device="gpu") ; np.r_[j[0], n * 99] ; np.block([v, []]) ; np.nonzero(o) ; np.bincount(i - 9)
+np.repeat(v, i - 9) ; np.repeat(u, i) ; np.compress(w, u) ; math.sqrt(-w[0]) ; math.log(w[0] * 0) ; math.sin(e[8])
+math.exp(e[6]) ; math.pow(e[0], -1) ; math.sqrt(e[9]) ; o.sum(1) ; none.max() ; np.nanargmax(h, 1) ; a.sum(where=j)
+np.subtract.reduce(a, None) ; np.sort(o) ; np.sort(v, kind="x") ; np.quantile(v, n) ; np.digitize(v, w)
+np.gradient(v[:1]) ; np.interp(v, g, u) ; np.convolve(v, none) ; la.norm(t, 1) ; la.inv(a) ; la.inv(s * 0)
+la.solve(s, v) ; la.cholesky(-s) ; np.vecdot(v, u) ; np.unravel_index(n, (m,)) ; divmod(n, 0) ; np.eye(-n)
+np.linspace(0, 1, -n) ; np.diag(t) ; np.split(v, 2) ; np.moveaxis(a, 2, 0) ; np.fliplr(v) ; v.mT
+np.broadcast_arrays(v, u) ; np.lib.stride_tricks.sliding_window_view(u, n) ; np.vstack([a, v]) ; np.repeat(v, -n)
 np.histogram(h) ; np.histogram(v, 0) ; np.histogram(v, 3, (1, x)) ; np.histogram(v, weights=u) ; np.cov(t)
 np.average(v, weights=v * 0) ; a.diagonal().fill(0)
 """
@@ -157,6 +162,25 @@ def test_only_the_smallest_systems_have_traces_of_their_own(expression):
 @pytest.mark.parametrize("expression", rows(ERRORS))
 def test_errors_are_numpys(expression):
     fail_alike(expression)
+
+
+ARRAY_API = """abs acos acosh add all any arange argmax argmin argsort asarray asin asinh astype atan atan2 atanh
+bitwise_and bitwise_invert bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor broadcast_arrays broadcast_to
+can_cast ceil clip concat conj copysign cos cosh count_nonzero cumulative_prod cumulative_sum diff divide empty
+empty_like equal exp expand_dims expm1 eye flip floor floor_divide from_dlpack full full_like greater greater_equal
+hypot imag isfinite isin isinf isnan less less_equal linspace log log1p log2 log10 logaddexp logical_and logical_not
+logical_or logical_xor matmul matrix_transpose max maximum mean meshgrid min minimum moveaxis multiply negative
+nextafter nonzero not_equal ones ones_like permute_dims positive pow prod real reciprocal remainder repeat reshape
+result_type roll round searchsorted sign signbit sin sinh sort sqrt square squeeze stack std subtract sum take
+take_along_axis tan tanh tensordot tile tril triu trunc unique_all unique_counts unique_inverse unique_values unstack
+var vecdot where zeros zeros_like"""
+
+
+def test_each_function_of_the_array_api_has_a_rule():
+    def is_compiled(function):
+        return function in RULES or function is np.matmul or formulas_of(function, ["float64"])
+
+    assert [name for name in ARRAY_API.split() if not is_compiled(getattr(np, name))] == []
 
 
 UFUNCS = """fmin fmax reciprocal divmod float_power exp2 bitwise_count hypot logaddexp logaddexp2 deg2rad degrees

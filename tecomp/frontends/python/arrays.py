@@ -185,6 +185,9 @@ class Array(Tensor, Traced):
     def __array_function__(self, function: Any, types: Any, args: Any, options: dict[str, Any]) -> Any:
         return _call(function, *args, **options)
 
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+
     def __copy__(self) -> Any:
         return self.copy(order="K")
 

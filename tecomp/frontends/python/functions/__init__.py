@@ -44,6 +44,20 @@ RULES: dict[Any, Rule] = {
     operator.getitem: indexing.get,
     **{function: rule for topic in _TOPICS for function, rule in topic.RULES.items()},
 }
+
+
+def _on_the_cpu(rule: Rule) -> Rule:
+    def checked(*args: Any, device: Any = None, **options: Any) -> Any:
+        if device not in (None, "cpu"):
+            raise ValueError(f'Device not understood. Only "cpu" is allowed, but received: {device}')
+        bind(rule, args, options)
+        return rule(*args, **options)
+
+    return checked
+
+
+_TAKE_DEVICE = "arange asarray astype empty empty_like eye full full_like linspace ones ones_like zeros zeros_like"
+RULES |= {function: _on_the_cpu(RULES[function]) for function in operator.attrgetter(*_TAKE_DEVICE.split())(np)}
 _UFUNC_METHODS: dict[str, Rule] = {
     "at": indexing.at,
     "outer": pointwise.outer,

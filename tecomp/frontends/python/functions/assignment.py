@@ -12,6 +12,8 @@ from tecomp.frontends.python.arrays import Array, method
 from tecomp.frontends.python.functions.rules import (
     Rule,
     as_array,
+    axis_of,
+    call,
     holds,
 )
 from tecomp.frontends.python.functions.views import diagonal_of
@@ -25,7 +27,7 @@ from tecomp.frontends.python.operands import (
 from tecomp.ir import dtypes
 from tecomp.lang.tensor import Tensor
 from tecomp.ops import shapes
-from tecomp.ops.operands import stage
+from tecomp.ops.operands import replaced, stage
 
 
 def _copy_to(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> Written:
@@ -57,8 +59,17 @@ def _fill_diagonal(a: Any, val: Any) -> Written:
     return Written(target, change)
 
 
+def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    target, places = ufuncs.writable(arr), as_array(indices)
+    if axis is None or places.ndim != target.ndim or places.dtype.kind not in "iu":
+        raise NoFormula("has a formula only for an axis, and integers of the array's rank")
+    lines = call(np.indices, target.shape, sparse=True)
+    target[replaced(lines, axis_of(axis, target.ndim), places)] = values
+
+
 RULES: dict[Any, Rule] = {
     np.fill_diagonal: _fill_diagonal,
+    np.put_along_axis: _put_along_axis,
     operator.setitem: indexing.assign,
     np.copyto: _copy_to,
     method("fill"): _fill,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tecomp.frontends.python import numbers
-from tecomp.frontends.python.arrays import Array, method
+from tecomp.frontends.python.arrays import Array, attribute, method
 from tecomp.frontends.python.capture import current
 from tecomp.frontends.python.functions.rules import (
     Rule,
@@ -97,6 +97,8 @@ RULES: dict[Any, Rule] = {
         f: functools.partial(on_samples, f)
         for f in (np.isscalar, np.result_type, np.iscomplexobj, np.isrealobj, np.iterable, np.can_cast)
     },
+    attribute("device"): lambda x: "cpu",
+    np.from_dlpack: lambda x, *, copy=None: _array(x, copy=True) if copy else Viewed(as_array(x), itself),
     np.array: _array,
     np.asarray: _asarray,
     np.asanyarray: _asarray,

@@ -18,6 +18,7 @@ from tecomp.frontends.python.functions.rules import (
     as_array,
     bind,
     call,
+    is_empty,
     weak_or_array,
 )
 from tecomp.frontends.python.functions.views import diagonal_of
@@ -148,6 +149,14 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "
         raise NoFormula(f"has no formula with copy={copy} and indexing={indexing!r}")
     grids = _crossed([np.ravel(as_array(x)) for x in xi], bool(sparse))
     return tuple([np.swapaxes(x, 0, 1) if indexing == "xy" and len(xi) > 1 else x for x in grids])
+
+
+@RULES.of(np.ix_)
+def _ix(*args: Any) -> tuple[Any, ...]:
+    vectors = list(map(as_array, args))
+    if any(x.ndim != 1 or is_empty(x) for x in vectors):
+        raise NoFormula("has a formula only for vectors that are not empty")
+    return tuple(_crossed([np.flatnonzero(x) if x.dtype == bool else x for x in vectors], sparse=True))
 
 
 @RULES.new(np.indices)

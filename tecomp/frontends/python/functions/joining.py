@@ -13,15 +13,19 @@ from tecomp.frontends.python.functions.rules import (
     Table,
     as_array,
     axis_of,
+    call,
     delivered,
     forbid,
     holds,
+    weak_or_array,
 )
 from tecomp.frontends.python.operands import (
     NoFormula,
+    converted,
     fixed,
     size_of,
 )
+from tecomp.frontends.python.trees import flatten
 from tecomp.lang import te
 from tecomp.lang.tensor import Tensor
 from tecomp.ops import control, elementwise, joining, reductions, shapes, slicing
@@ -65,6 +69,43 @@ def _append(arr: Any, values: Any, axis: Any = None) -> Any:
     return _concatenate([arr, values], axis)
 
 
+@RULES.new(np.block)
+def _block(arrays: Any) -> Any:
+    leaves, _ = flatten(arrays)
+    depths = _depths(arrays)
+    if len(depths) != 1:
+        raise NoFormula("has a formula only for lists of one depth")
+    (depth,) = depths
+    rank = max(depth, *[as_array(leaf).ndim for leaf in leaves])
+
+    def joined(part: Any, level: int) -> Any:
+        if level:
+            return np.concatenate([joined(item, level - 1) for item in part], -level)
+        return as_array(call(np.array, part, ndmin=rank))
+
+    return joined(arrays, depth)
+
+
+def _depths(part: Any) -> set[int]:
+    if isinstance(part, tuple) or (isinstance(part, list) and not part):
+        raise ValueError("np.block takes lists that are not empty, and no tuples")
+    return {depth + 1 for item in part for depth in _depths(item)} if isinstance(part, list) else {0}
+
+
+def _bracketed(join: Rule) -> Rule:
+    """`np.r_[...]` or `np.c_[...]`, in which Python's numbers are weak, and a slice is a range."""
+
+    def rule(key: Any) -> Any:
+        items = key if isinstance(key, tuple) else (key,)
+        if any(isinstance(item, str) for item in items):
+            raise NoFormula("has no formula with a string")
+        pieces = [call(np.mgrid.__getitem__, x) if isinstance(x, slice) else weak_or_array(x) for x in items]
+        dtype = call(np.result_type, *pieces)
+        return join([converted(piece, dtype.name) for piece in pieces])
+
+    return rule
+
+
 def _origins(counts: Any, size: Size) -> Tensor:
     """Each position in `range(size)`, as often as `counts` says."""
     forbid(counts < 0, ValueError, "repeats may not contain negative values.")
@@ -94,11 +135,17 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     return shapes.reshape(copies, replaced(values.shape, axis, simplified(size * count)))
 
 
+def _as_column(x: Any) -> Any:
+    return np.atleast_2d(x).T if x.ndim < 2 else x
+
+
 RULES |= {
+    np.r_.__getitem__: _bracketed(_stacking(np.atleast_1d, 0)),
+    np.c_.__getitem__: _bracketed(_stacking(_as_column, -1)),
     np.concatenate: _concatenate,
     np.stack: _joining(joining.stack),
     np.hstack: _stacking(np.atleast_1d, 1),
     np.vstack: _stacking(np.atleast_2d, 0),
     np.dstack: _stacking(np.atleast_3d, 2),
-    np.column_stack: _stacking(lambda x: np.atleast_2d(x).T if x.ndim < 2 else x, 1),
+    np.column_stack: _stacking(_as_column, 1),
 }

@@ -39,7 +39,6 @@ from tecomp.ops.sizes import Needs
 RULES = Table()
 
 _MOST_ROWS = 16  # past which LAPACK's blocks gain more than its calls cost
-_SignAndLog = type(np.linalg.slogdet(np.zeros((0, 0))))
 
 
 def _magnitudes(x: Any) -> Any:
@@ -163,7 +162,7 @@ def _det(a: Any) -> Any:
 def _slogdet(a: Any) -> Any:
     pivots, dtype = _pivots(a)
     sign, logarithm = np.sign(pivots).prod(0) + 0.0, np.log(abs(pivots)).sum(0)
-    return _SignAndLog(sign.astype(dtype), logarithm.astype(dtypes.component(dtype)))
+    return type(np.linalg.slogdet([[1]]))(sign.astype(dtype), logarithm.astype(dtypes.component(dtype)))
 
 
 @RULES.of(np.linalg.cholesky)

@@ -19,6 +19,7 @@ from tecomp.frontends.python.functions.rules import (
     call,
     delivered,
     forbid,
+    is_empty,
     on_samples,
     same_name,
 )
@@ -113,7 +114,8 @@ def _reduced(ufunc: np.ufunc, x: Any, axes: tuple[int, ...], dtype: str, first: 
         result = _extreme_of_numbers(ufunc, as_array(values), axes, first)
     elif ufunc is np.logaddexp:
         result = reductions.logsumexp(values, axes)
-    elif len(axes) == 1 and first is None and x.shape[axes[0]] != 0:
+    elif len(axes) == 1 and first is None and not is_empty(x):
+        forbid(x.shape[axes[0]] == 0, ValueError, f"zero-size array to reduction operation {ufunc.__name__}")
         result = along(as_array(_scanned(ufunc, values, axes[0])), axes[0], -1).tensor
     else:
         raise NoFormula("has a formula only along one axis that is not empty, and without initial= or where=")

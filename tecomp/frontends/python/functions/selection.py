@@ -101,8 +101,7 @@ def _unique(
 
 
 def _named(function: Any, *extras: bool) -> Rule:
-    kind = type(function([0]))
-    return lambda x: kind(*_unique(x, *extras, equal_nan=False))
+    return lambda x: type(function([0]))(*_unique(x, *extras, equal_nan=False))
 
 
 RULES.new(np.extract)(lambda condition, arr: np.take(as_array(arr), _flatnonzero(condition)))
