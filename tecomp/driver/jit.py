@@ -62,6 +62,7 @@ class JitFunction(Inlined):
                 )
         self._history = History()
         self._traces: dict[tuple[str, ...], tuple[Trace, ...]] = {}  # by the parameters given, the latest first
+        self._latest: Callable[..., Any] = lambda *args: NotImplemented  # spares most calls the tables below
         self._direct: dict[tuple[type, ...], Attempts] = {}  # by the types of the arguments, if each is a parameter
         self._routes: dict[Hashable, Route] = {}  # for other calls, by their keywords and types
         self._retraces: dict[Hashable, int] = {}
@@ -70,6 +71,9 @@ class JitFunction(Inlined):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not kwargs:
+            result = self._latest(*args)
+            if result is not NotImplemented:
+                return result
             for attempt in self._direct.get(tuple(map(type, args)), ()):
                 result = attempt(*args)
                 if result is not NotImplemented:
@@ -182,10 +186,10 @@ class JitFunction(Inlined):
 
     def _keep_warm(self, args: tuple[Any, ...], kwargs: dict[str, Any], trace: Trace) -> None:
         """Let later calls of the same form try this trace first."""
-        key, attempt = Route.key(args, kwargs), trace.attempt or trace.run
+        key, attempt = Route.key(args, kwargs), trace.attempt
         route = self._routes.get(key) or Route(self._signature, len(args), tuple(kwargs))
         if route.is_direct:
-            kinds = tuple(map(type, args))
+            kinds, self._latest = tuple(map(type, args)), trace.typed_attempt
             self._direct[kinds] = with_attempt(self._direct.get(kinds, ()), attempt)
         else:
             route.attempts = with_attempt(route.attempts, attempt)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tecomp.api.kernel import Kernel
@@ -25,18 +26,15 @@ from tecomp.ops import control
 from tecomp.storage.definition import Definition
 
 
+@dataclass(eq=False)
 class Trace:
-    """`attempt` and `run` take the arguments, and give NotImplemented for a call that this trace does not serve.
+    """Its functions take the arguments, and give NotImplemented for a call that this trace does not serve."""
 
-    `attempt` is the quicker. It leaves the arrays' checks to the kernel's native entry, which declines unusual ones.
-    """
-
-    def __init__(
-        self, kernel: Kernel, attempt: Callable[..., Any] | None, run: Callable[..., Any], capture: Capture
-    ) -> None:
-        self.kernel, self.attempt, self.run = kernel, attempt, run
-        # Another trace could serve a call whose sizes this one refuses.
-        self.may_broadcast = capture.has_size_formulas and not capture.options.pins_ones
+    kernel: Kernel
+    run: Callable[..., Any]
+    attempt: Callable[..., Any]  # quicker: it leaves the arrays' checks to the native entry, which declines odd ones
+    typed_attempt: Callable[..., Any]  # also tests the number of the arguments, and their types
+    may_broadcast: bool  # another trace could serve a call whose sizes this one refuses
 
 
 def finished(capture: Capture, result: Any, name: str) -> tuple[Trace, Callable[[], Any]]:
@@ -60,20 +58,21 @@ def finished(capture: Capture, result: Any, name: str) -> tuple[Trace, Callable[
     call.function, call.operands = kernel, tuple(operands)
     late = [*[Step(_expect, guard, name) for guard in capture.expectations], *capture.handovers]
 
-    def script(guards: Sequence[Step], function: Callable[..., Any], may_decline: bool) -> Callable[..., Any]:
-        text = Script(capture.parameters)
+    def script(is_quick: bool, typed: bool = False) -> Callable[..., Any]:
+        text = Script(capture.parameters, typed)
+        guards = capture.guards if is_quick else [*capture.kernel_guards, *capture.guards, *_apart(memories)]
         text.check(guards, [step for step in operands if not step.drawn])
         text.compute([*capture.effects, *late])
-        text.attempt(call, function, may_decline)
+        text.attempt(call, kernel._attempt if is_quick else kernel, may_decline=is_quick)
         text.compute([*checks, *assignments])
         return text.finish(returned)
 
     def complete() -> Any:
         return [step.value for step in (*late, call, *checks, *assignments, *counts, returned)][-1]
 
-    run = script([*capture.kernel_guards, *capture.guards, *_apart(memories)], kernel, may_decline=False)
-    attempt = None if capture.effects else script(capture.guards, kernel._attempt, may_decline=True)
-    return Trace(kernel, attempt, run, capture), complete
+    can_decline = not capture.effects  # after a draw it is too late
+    may_broadcast = capture.has_size_formulas and not capture.options.pins_ones
+    return Trace(kernel, script(False), script(can_decline), script(can_decline, typed=True), may_broadcast), complete
 
 
 def _node(tensor: Any) -> graph.Tensor:

@@ -66,8 +66,9 @@ class _Call:
         return calling(self.function, *self.with_leaves(steps))
 
     def on_copies(self) -> Step:
-        steps = zip(self.leaves, self.note_operands(), strict=True)
-        leaves = [Step(_twin, step, x.window.is_readonly) if isinstance(x, Array) else step for x, step in steps]
+        steps = list(zip(self.leaves, self.note_operands(), strict=True))
+        twins = {id(x): Step(_twin, step, x.window.is_readonly) for x, step in steps if isinstance(x, Array)}
+        leaves = [twins.get(id(x), step) for x, step in steps]
         return calling(self.function, *self.with_leaves(leaves))
 
 

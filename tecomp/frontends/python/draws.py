@@ -14,7 +14,7 @@ import numpy as np
 from tecomp.frontends.python import dispatch, library_stages, numbers
 from tecomp.frontends.python.arrays import Array
 from tecomp.frontends.python.capture import current, suspended
-from tecomp.frontends.python.flow import distribution
+from tecomp.frontends.python.flow import conditions, distribution
 from tecomp.frontends.python.inputs import PLURAL
 from tecomp.frontends.python.numbers import Number
 from tecomp.frontends.python.steps import Step, value_of
@@ -35,7 +35,7 @@ def call_once(owner: Any, name: str, args: Sequence[Any], options: dict[str, Any
             rest = {key: value for key, value in options.items() if key != "axis"}
             return first.take(call_once(owner, name, [first.shape[axis], *args[1:]], rest), axis)
         if name != "choice" and len(args) == 1:  # NumPy shuffles an array as it would its positions
-            if name == "shuffle" and first.size == 0:
+            if name == "shuffle" and conditions.truth(first.size) is False:
                 return None
             shuffled = first.take(call_once(owner, "permutation", [first.shape[axis]], {}), axis)
             return shuffled if name == "permutation" else first.__setitem__(..., shuffled)

@@ -16,7 +16,12 @@ import numpy as np
 from tecomp.frontends.python.trees import Structure, assemble, flatten
 from tecomp.ir.graph import producers_first
 
-_UNSET = object()
+
+class _Unset:
+    """No argument has this type."""
+
+
+_UNSET = _Unset()
 
 
 class Step:
@@ -169,11 +174,17 @@ _SPELLINGS: dict[Any, str] = {
 class Script:
     """Steps as the text of one Python function. It gives NotImplemented for a call that it does not serve."""
 
-    def __init__(self, parameters: Sequence[Step]) -> None:
+    def __init__(self, parameters: Sequence[Step], typed: bool = False) -> None:
+        """With `typed` it takes any positional arguments, and serves those of the types that the traced ones have."""
         self._names = {step: f"a{place}" for place, step in enumerate(parameters)}
         self._constants: dict[str, Any] = {"identical": identical}
         self._lines = [f"def attempt({', '.join(self._names.values())}):"]
         self._indent = "    "
+        if typed:
+            self._constants["absent"], names = _UNSET, self._names.items()
+            self._lines = [f"def attempt({''.join([f'{name}=absent, ' for _, name in names])}*more):"]
+            tests = [f"type({name}) is not {self._name(type(step.value))}" for step, name in names]
+            self._add(f"if {' or '.join(['more', *tests])}: return NotImplemented")
 
     def check(self, guards: Iterable[Step], then: Iterable[Step]) -> None:
         """Test the guards, and compute the steps in `then`. If any raises, the trace was made for another call."""
