@@ -65,6 +65,13 @@ def periodic(f, y, x):
     return [each(f, y.shape[0], y, lambda i, y: f.put(y, i, x[i] - x[i - 1]))]
 
 
+def unread_state(f, y, x):
+    def step(i, y, last, before):
+        return f.put(y, i, x[i] * 2), last * x[i] + before, last
+
+    return f.loop(0, x.shape[0], 1, step, [y, f.value(1.0), f.value(0.0)])[:1]
+
+
 def prefix_sums(f, x):
     return [each(f, x.shape[0], x, lambda i, x: f.put(x, i, x[i] + x[i - 1]), 1)]
 
@@ -97,6 +104,7 @@ CASES = {
     substitution: (1, lambda n: (random(n), random(n, n))),
     statistics: (0, lambda n: (-random(n), random(n))),
     periodic: (0, lambda n: (-random(n), random(n))),
+    unread_state: (0, lambda n: (-random(n), random(n))),
     prefix_sums: (1, lambda n: (random(n),)),
     shifted: (1, lambda n: (random(n),)),
     transposed: (1, lambda n: (random(n, n),)),
