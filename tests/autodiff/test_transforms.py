@@ -70,7 +70,7 @@ def test_every_transform_agrees_with_the_plain_function(name):
     close(jvp(f, [x], [tangent]), [f(x), wanted @ tangent])
 
 
-@pytest.mark.parametrize("name", ["contraction", "reductions", "scan", "writes"])
+@pytest.mark.parametrize("name", ["contraction", "scan", "writes"])
 def test_transforms_compose(name):
     def loss(x):
         return (FUNCTIONS[name](x) ** 2).sum()

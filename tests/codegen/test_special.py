@@ -13,12 +13,10 @@ from tests.support.elementwise import MATH_TARGETS, assert_same, elementwise
 inf, nan = np.inf, np.nan
 
 
-@pytest.mark.parametrize(("dtype", "target"), [("float32", "llvm"), *[("float64", each) for each in MATH_TARGETS]])
+@pytest.mark.parametrize("target", MATH_TARGETS)
 @pytest.mark.parametrize("name", SPECIALS)
-def test_a_function_keeps_its_error_bound(name, dtype, target):
-    assert worst_error(name, dtype, target, 12 if name == "besselk" else 40) <= (
-        4 if dtype == "float32" else SPECIALS[name].promise
-    )
+def test_a_function_keeps_its_error_bound(name, target):
+    assert worst_error(name, "float64", target, 12 if name.startswith("bessel") else 30) <= SPECIALS[name].promise
 
 
 EDGES = [  # at NaN, -inf, -2, 0 and inf

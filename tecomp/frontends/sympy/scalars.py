@@ -49,7 +49,7 @@ def _is_integer(value: Any) -> bool:
 
 def _is_negative(term: Any) -> bool:
     leading = term.args[0] if term.is_Mul else term
-    return bool(leading.is_Number and leading.is_extended_negative)
+    return bool(leading.is_Number and (leading.p if leading.is_Rational else float(leading)) < 0)
 
 
 def _number(formula: Any) -> int | float | complex:
