@@ -52,6 +52,15 @@ def test_arguments_that_overlap_in_any_way():
     alike(defined("p += q", "p, q"), lambda: (x := counted(3, 3), x.T))
 
 
+def test_a_copy_of_one_argument_misses_a_write_to_another():
+    calls = [lambda: (x := counted(3, 5)[:, :4], x[::-1]), lambda: (x := counted(3, 4), x[::-1])]
+    alike(defined("v = p.ravel(); q *= 3; return v", "p, q"), *calls)
+
+
+def test_a_roll_of_rank_0_can_be_written():
+    alike(defined("y = np.roll(x, 1); y[...] = 2; return y"), (np.array(1.0),))
+
+
 def test_an_overlapping_copy_reads_first():
     y = floats(3, 1, 4, 1, 5, 9)
     tecomp.jit(defined("x[2:] = x[:-2]"))(y)

@@ -91,11 +91,11 @@ def join_overlapping(root: View) -> None:
     if current().regions:
         raise _settled_too_late()
     for member in members:
+        _decide(member)
         sharing.require_own(member.root_memory)
     before = [(member, member.root_memory) for member in members]
     joined = aliasing.join(members)
     for member, memory in before:
-        joined.undecided |= memory.undecided
         joined.is_checked |= memory.is_checked
         if memory.is_written and memory is not joined:
             assert joined.tensor is not None and memory.tensor is not None

@@ -198,7 +198,7 @@ def by_operator(function: Callable[..., Tensor], keeps_rank_0: bool = False) -> 
 
 
 def same_name(name: str) -> Rule:
-    return by_operator(FUNCTIONS[name])
+    return by_operator(FUNCTIONS[name], keeps_rank_0=name in ("roll", "tile", "pad"))
 
 
 def view(function: Callable[..., Tensor], **how: bool) -> Rule:
