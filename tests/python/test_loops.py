@@ -152,6 +152,18 @@ SOURCES = {
         for row in x:
             add(float(row[0]))
         return total""",
+    "products of ranges": """
+        for i, j in np.ndindex(x.shape):
+            x[i, j] += x[i - 1, j] if j in range(1, 9, 2) else i
+        for i, j in itertools.product(range(1, len(x)), range(2)):
+            x[i, j] -= x[i - 1, -1]""",
+    "complex numbers": """
+        z, c = 0j, complex(x[-1, -1] / 50, 0.3)
+        for i in range(50):
+            z = z * z + c
+            if abs(z) > 2:
+                break
+        return i, z""",
     "Python's functions": "return sum(x), max(x[0]), min(x[:, 0]), any(x[0] > 5), all(x[0])",
 }
 

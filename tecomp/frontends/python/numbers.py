@@ -276,6 +276,8 @@ def _on_data(function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
         return Number(call("conj", *values).node, None)
     if function in (float, complex) and len(values) == 1:
         return Number(values[0].astype(DTYPES[function]).node, None)
+    if function is complex and all(weak_kind(x) is not complex for x in operands):
+        return Number(ir.Call("complex", *[as_expr(x).astype("float64").node for x in values]), None)
     if op is None:
         if function is round and len(values) > 1:
             raise refusal("round to digits cannot take a Python number from an array's data; use np.round")

@@ -43,17 +43,10 @@ def _conversion(kind: type) -> Callable[..., Any]:
             return dispatch.call_numpy(kind, args, {})
         if len(args) == 1:
             return args[0] if args[0].kind is kind else numbers.operate(kind, *args)
-        return (
-            complex(args[0]) + 1j * complex(args[1])
-            if kind is complex and _any_array(args)
-            else numbers.operate(kind, *args)
-        )
+        parts = [dispatch.call_numpy(float, [x], {}) if kind is complex and isinstance(x, Array) else x for x in args]
+        return numbers.operate(kind, *parts)
 
     return convert
-
-
-def _any_array(values: Any) -> bool:
-    return any(isinstance(x, Array) for x in values)
 
 
 def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -88,6 +88,9 @@ def in_(item: Any, container: Any) -> Any:
         return truth(current().python.on_cases(in_, [item, container], {}))
     if isinstance(container, Array):
         return truth((container == item).any())
+    if type(container) is range and _is_open(item) and isinstance(item, Number) and item.kind is int:
+        low, high = sorted([container[0], container[-1]]) if container else (1, 0)
+        return all_([item >= low, item <= high, (item - low) % container.step == 0])
     members = container if type(container) in (tuple, list, set, frozenset) else ()
     if members and any(map(_is_open, (item, *members))):
         return any_(each is item or each == item for each in members)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from tecomp.frontends.python import numbers, python_builtins
+import numpy as np
+
+from tecomp.frontends.python import numbers, operands, python_builtins
 from tecomp.frontends.python.arrays import Array
 from tecomp.frontends.python.capture import active, current
 from tecomp.frontends.python.flow.choices import Choice
@@ -111,9 +114,36 @@ def _reversed(iterable: Any) -> Any:
     )
 
 
+def _product(*iterables: Any, repeat: Any = 1) -> Any:
+    inner = list(map(counted, iterables * repeat))
+    factors = [each for each in inner if each is not None and each.item is _itself]
+    if len(factors) < len(inner):
+        return None
+    lengths = [each.length for each in factors]
+    strides = [_greatest(functools.reduce(operator.mul, lengths[at + 1 :], 1), 1) for at in range(len(lengths))]
+
+    def item(position: Any) -> tuple[Any, ...]:
+        parts = zip(factors, strides, lengths, strict=True)
+        return tuple([each.at(position // stride % _greatest(length, 1)) for each, stride, length in parts])
+
+    return 0, functools.reduce(operator.mul, lengths, 1), 1, item
+
+
+def _ndindex(*shape: Any) -> Any:
+    sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    if any(getattr(size, "step", True) is not None and size < 0 for size in sizes):
+        return None
+    return _product(*[Counted(*_range(size), plain=tuple) for size in sizes])
+
+
 _MAKERS: dict[Any, Callable[..., Any]] = {
     range: _range, itertools.count: _count, enumerate: _enumerate, zip: _zip, reversed: _reversed,
+    itertools.product: _product, np.ndindex: _ndindex,
 }  # fmt: skip
+
+
+def _plain_ndindex(*shape: Any) -> Any:
+    return np.ndindex(*operands.fixed(shape))
 
 
 def iterating(function: Any) -> Callable[..., Any]:
@@ -121,6 +151,8 @@ def iterating(function: Any) -> Callable[..., Any]:
     target = target_of(function)
     maker = _MAKERS.get(target) if type(target) is type and active() and not scope.in_formula() else None
     callee = current().python.callee(function) if active() else function
+    if target is np.ndindex and maker:  # as a library's call it would give a new iterator at each call
+        callee = _plain_ndindex
 
     def call(*args: Any, **options: Any) -> Any:
         def real() -> Any:
