@@ -26,7 +26,7 @@ def reduce_axis(dom: Any, name: str = "r") -> ReduceAxis:
     """An index over `dom = (lo, hi)`, without `hi`. The bounds may depend on other indices and on data.
 
     >>> te.reduce_axis((1, te.var("n")), name="k").dom
-    Span(min=1, extent=n - 1)
+    AxisRange(min=1, extent=n - 1)
     """
     name = as_name(name)
     if not isinstance(dom, tuple | list) or len(dom) != 2:

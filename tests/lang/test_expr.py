@@ -74,7 +74,7 @@ def test_numpy_multiplies_the_sizes_of_a_shape():
         (lambda i: i + np.ones(3), "ops.asarray"),
         (lambda i: i + "1", "expected a number or a symbolic scalar"),
         (lambda i: A[i, i] << 1, "<< does not take float32"),
-        (lambda i: np.cbrt(A[i, i]), "np.cbrt does not take a symbolic scalar"),
+        (lambda i: np.spacing(A[i, i]), "np.spacing does not take a symbolic scalar"),
         (lambda i: np.exp(A[i, i], dtype="float64"), "no options"),
         (lambda i: i.astype("float128x"), "not a dtype"),
         (lambda i: round(A[i, i], 2), "no digits"),

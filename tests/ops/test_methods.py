@@ -33,7 +33,7 @@ def test_numpy_code_runs_on_tensors(name):
         (np.sort, "np.sort"),
         (np.linalg.inv, "np.linalg.inv"),
         (np.fft.fft, "np.fft.fft"),
-        (np.cbrt, "np.cbrt"),
+        (np.spacing, "np.spacing"),
         (np.add.reduce, "np.add.reduce"),
         (np.where, "np.where"),
         (lambda A: np.exp(A, out=np.empty((2, 2))), "out="),
