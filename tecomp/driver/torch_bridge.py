@@ -54,20 +54,20 @@ class Bridge:
         return importlib.import_module("tecomp.driver.torch_calls").call(self, arguments, fixed)
 
     @lazy
-    def forward(self) -> JitFunction:
+    def _forward(self) -> JitFunction:
         return self._compiled(self._results)
 
     @lazy
-    def pullback(self) -> Bridge:
+    def _pullback(self) -> Bridge:
         """A bridge too, so that autograd can differentiate the backward pass."""
         return Bridge(self._compiled(self._gradients, "wanted"))
 
     @lazy
-    def pushforward(self) -> Bridge:
+    def _pushforward(self) -> Bridge:
         return Bridge(self._compiled(self._tangents, "wanted"))
 
     @lazy
-    def mapped(self) -> Bridge:
+    def _mapped(self) -> Bridge:
         return Bridge(self._compiled(self._stacked, "places", "axes"))
 
     def _compiled(self, method: Callable[..., Any], *static: str) -> JitFunction:

@@ -80,7 +80,7 @@ class _Call:
         return tuple([to_tensor(np.asarray(array)) for array in self._outputs(plain, np.ndarray | np.generic)])
 
     def _outputs(self, inputs: Sequence[Any], kinds: Any) -> list[Any]:
-        values = self._bridge.forward(self._arguments.filled(inputs), self._fixed)
+        values = self._bridge._forward(self._arguments.filled(inputs), self._fixed)
         self.result = _Tree(values, kinds)
         return self.result.taken_from(values)
 
@@ -105,18 +105,18 @@ class _Call:
     def backward(self, tensors: Sequence[Any], needed: Sequence[bool], heads: Sequence[Any]) -> list[Any]:
         wanted = tuple([place for place, need in zip(self._arguments.places, needed, strict=True) if need])
         given = _present(self.result.places, heads)
-        gradients = iter(self._bridge.pullback(self._arguments.filled(tensors), given, self._fixed, wanted))
+        gradients = iter(self._bridge._pullback(self._arguments.filled(tensors), given, self._fixed, wanted))
         return [next(gradients) if need else None for need in needed]
 
     def tangents(self, tensors: Sequence[Any], given: Sequence[Any], real: Sequence[bool]) -> tuple[Any, ...]:
         wanted = tuple([place for place, is_real in zip(self.result.places, real, strict=True) if is_real])
         present = _present(self._arguments.places, given)
-        found = iter(self._bridge.pushforward(self._arguments.filled(tensors), present, self._fixed, wanted))
+        found = iter(self._bridge._pushforward(self._arguments.filled(tensors), present, self._fixed, wanted))
         return tuple([next(found) if is_real else None for is_real in real])
 
     def mapped(self, tensors: Sequence[Any], axes: Sequence[int | None]) -> tuple[Any, ...]:
         along = _present(self._arguments.places, axes)
-        values = self._bridge.mapped(self._arguments.filled(tensors), self._fixed, tuple(along), tuple(along.values()))
+        values = self._bridge._mapped(self._arguments.filled(tensors), self._fixed, tuple(along), tuple(along.values()))
         self.result = _Tree(values, torch.Tensor)
         return tuple(self.result.taken_from(values))
 
