@@ -1,5 +1,6 @@
 """Lazy attributes are computed once, under no lock."""
 
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,4 +24,5 @@ def test_racing_threads_wait_for_nothing_and_get_one_value():
 
 
 def test_the_source_has_no_property_whose_lock_a_fork_could_copy():
-    assert [path.name for path in (ROOT / "tecomp").rglob("*.py") if "cached_property" in path.read_text()] == []
+    uses = re.compile(r"(?<!isinstance\(member, functools\.)cached_property")  # `jit` recognizes a user's
+    assert [path.name for path in (ROOT / "tecomp").rglob("*.py") if uses.search(path.read_text())] == []

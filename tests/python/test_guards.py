@@ -90,6 +90,11 @@ def test_a_closure_a_default_and_a_partial():
     assert f(X).tolist() == [30, 300]
 
 
+def test_a_librarys_method_that_is_bound_under_another_name():
+    inverse = pytest.importorskip("mpmath").erfinv
+    assert_same(tecomp.jit(lambda x: x * float(inverse(0.5)))(X), X * 0.4769362762044699)
+
+
 def test_a_method_reads_and_assigns_attributes():
     class Momentum:
         def __init__(self):

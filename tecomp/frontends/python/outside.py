@@ -191,6 +191,8 @@ def _bound(step: Step, label: str) -> Any:
         return types.MethodType(part("__func__"), part("__self__"))
     if isinstance(value, types.MethodType) and _is_ours(value.__func__) and not isinstance(value.__func__, _FUNCTIONS):
         return types.MethodType(part("__func__"), part("__self__"))
+    if getattr(value.__self__, value.__name__, None) != value:  # it was bound under another name
+        return _object(step, label, Mode.CAPTURED)
     return getattr(part("__self__"), value.__name__ if step.drawn else part("__name__"))
 
 
