@@ -49,7 +49,7 @@ def in_order(tensor: Tensor, order: Sequence[int] | None = None) -> Step:
     """An array with no gaps, whose axes lie in `order` from the slowest to the fastest."""
     sizes = [current().step_of(size) for size in tensor.node.shape]
     if any(size is None for size in sizes):
-        raise refusal("whether this is a view depends on strides, which tensors do not have; write to a copy")
+        raise refusal("whether this is a view depends on strides, which are not known here; write to a copy")
     return Step(_empty, gathered(sizes), dtypes.to_numpy(tensor.dtype), tuple(order or range(tensor.ndim)))
 
 
