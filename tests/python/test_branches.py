@@ -82,6 +82,14 @@ def test_sizes_that_data_decides(source):
 
 
 @pytest.mark.parametrize(
+    "source", ["return x[x > 2].squeeze()", "for i in range(len(x)): x[i] = np.ones(i).squeeze().ndim"]
+)
+def test_a_rank_that_data_decides_is_an_error(source):
+    with pytest.raises(tecomp.ShapeError, match="name the axes"):
+        tecomp.jit(defined(source))(counted(3))
+
+
+@pytest.mark.parametrize(
     "source",
     [
         "return np.fft.ifft(np.fft.fft(x * 2)).real + x",

@@ -10,6 +10,7 @@ import numpy as np
 
 from tecomp.frontends.python import numbers
 from tecomp.frontends.python.arrays import attribute, method
+from tecomp.frontends.python.capture import current
 from tecomp.frontends.python.functions.rules import (
     Rule,
     Table,
@@ -23,6 +24,7 @@ from tecomp.frontends.python.functions.rules import (
     itself,
     view,
 )
+from tecomp.frontends.python.memory import restated
 from tecomp.frontends.python.numbers import Number
 from tecomp.frontends.python.operands import (
     Fresh,
@@ -39,6 +41,14 @@ from tecomp.ops.operands import listed, shape_argument, size_argument, stage
 from tecomp.ops.sizes import Needs, Size, same, simplified
 
 RULES = Table()
+
+
+def _squeezed(a: Tensor, axis: Any = None) -> Tensor:
+    """`ops.squeeze` keeps an axis whose size is a variable, which is right here only if that is not 1."""
+    result, needs = shapes.squeeze(a, axis), Needs("squeeze")
+    for size in result.shape if axis is None and not current().options.joins else ():
+        needs.that(size != 1, f"{a.name} has an axis of size 1 in this call only; name the axes to remove")
+    return restated(result, result.shape, needs)
 
 
 def _in_order(order: Any) -> bool:
@@ -266,7 +276,7 @@ RULES |= {
     np.transpose: _transpose,
     attribute("T"): _transpose,
     method("transpose"): _gathering(_transpose, None),
-    **dict.fromkeys((np.squeeze, method("squeeze")), view(shapes.squeeze)),
+    **dict.fromkeys((np.squeeze, method("squeeze")), view(_squeezed)),
     **dict.fromkeys((np.swapaxes, method("swapaxes")), view(shapes.swapaxes)),
     np.expand_dims: view(shapes.expand_dims),
     np.flip: view(joining.flip),
