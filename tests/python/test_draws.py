@@ -68,6 +68,15 @@ def test_draws_in_a_loop_are_made_in_turn():
     assert trace_count(traced) == 1
 
 
+def test_a_draw_of_an_abandoned_trace_is_not_taken_for_another():
+    def f(x):
+        return generator.random(len(x[1::2].squeeze()))
+
+    seed()
+    with pytest.raises(tecomp.DefinitionError, match="other arguments"):
+        tecomp.jit(f)(counted(2, 6))
+
+
 def test_a_generator_as_an_argument():
     f = tecomp.jit(lambda x, rng: x + rng.random(x.shape))
     for start in range(2):

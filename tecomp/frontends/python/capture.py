@@ -57,7 +57,7 @@ class Options(NamedTuple):
     settles_early: bool = False  # which arrays share memory is found out before each branch and loop
     exact: frozenset[Hashable] = frozenset()  # the branches and loops that keep arrays apart; see `flow.forms`
     unrolled: frozenset[Hashable] = frozenset()  # the loops that cannot be recorded
-    drawn: tuple[Any, ...] = ()  # what an abandoned trace of this call has already drawn
+    drawn: tuple[Step, ...] = ()  # what an abandoned trace of this call has already drawn
 
 
 class Retrace(BaseException):

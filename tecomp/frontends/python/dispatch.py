@@ -284,7 +284,12 @@ def _in_python(call: _Call, reason: str, has_effect: bool = False) -> Any:
     if has_effect:
         step.drawn = True
         if len(capture.effects) < len(capture.options.drawn):
-            step.preset(capture.options.drawn[len(capture.effects)])
+            earlier = capture.options.drawn[len(capture.effects)]
+            with suspended():
+                is_same = step.repeats(earlier)
+            if not is_same:
+                raise refusal(f"{call.name} was first traced with other arguments; call it outside the function")
+            step.preset(earlier.value)
         capture.effects.append(step)
     elif any(array.ndim and array.window.known is None for array in arrays) and call.function not in _CONVERSIONS:
         capture.note_python_stage(f"{call.name} {reason}, so it runs in Python at each call")

@@ -49,6 +49,11 @@ class Step:
                     step._value = step.function(*map(value_of, step.operands))
         return self._value
 
+    def repeats(self, other: Step) -> bool:
+        """Whether it is the same call, on equal operands."""
+        mine, theirs = [flatten([x.function, *map(value_of, x.operands)]) for x in (self, other)]
+        return mine[1] == theirs[1] and identical(mine[0], theirs[0])
+
     def preset(self, value: Any) -> None:
         self._value = value
 

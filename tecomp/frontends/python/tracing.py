@@ -46,7 +46,7 @@ def captured(history: History, options: Options, run: Callable[[Capture], T]) ->
             capture.scopes.close()
         for undo in capture.places.grown.values():
             undo()
-        drawn = tuple([step.value for step in capture.effects if step.has_run])
+        drawn = tuple([step for step in capture.effects if step.has_run])
         options = options._replace(drawn=max(drawn, options.drawn, key=len))
 
 
