@@ -35,6 +35,7 @@ def reseeded(x):
         lambda x: x + random.random() * random.randint(1, 9),
         lambda x: x[generator.integers(0, len(x), 4)],
         lambda x: generator.permutation(x),
+        lambda x: x[generator.random(len(x)) < 0.15],
         lambda x: generator.choice(x, 4),
         lambda x: x + np.random.default_rng(5).random(len(x)) + generator.random(),
         shuffled,

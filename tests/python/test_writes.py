@@ -149,8 +149,9 @@ def test_a_read_only_array_is_not_written():
         tecomp.jit(defined("x += 1")),
         tecomp.jit(defined("np.broadcast_to(x * 2, (2, 2))[0] = 1")),
     ):
-        with pytest.raises(ValueError, match="read-only"):
+        with pytest.raises(ValueError, match="read-only") as caught:
             function(x)
+        assert isinstance(caught.value, tecomp.TecompError)
     assert x.tolist() == [2, 3]
 
 

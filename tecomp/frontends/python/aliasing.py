@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tecomp.frontends.python.capture import current, refusal
+from tecomp.errors import ArgumentError
+from tecomp.frontends.python.capture import at_line, current, refusal
 from tecomp.frontends.python.inputs import new_input
 from tecomp.frontends.python.memory import Memory, View, restated, restrided, strided
 from tecomp.frontends.python.numbers import formula, from_step
@@ -26,11 +27,19 @@ def _source(root: View) -> Step:
     return source
 
 
+class _ReadOnly(ArgumentError, ValueError):
+    """NumPy raises a `ValueError`, unless it sees that the write would change nothing."""
+
+
+def read_only() -> ArgumentError:
+    return _ReadOnly(at_line("assignment destination is read-only; write to a copy"))
+
+
 def check_writable(root: View) -> None:
     array = _source(root).value
     if not array.flags.writeable:
         root.readonly = True
-        raise ValueError("assignment destination is read-only")
+        raise read_only()
     if arrays.overlaps_itself(array):
         raise refusal("this array's elements share memory with each other, so it cannot be written under jit")
 

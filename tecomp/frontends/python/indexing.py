@@ -51,7 +51,7 @@ class _Key:
         given = self._given[at]
         step = given.window.step if isinstance(given, Array) else Step(np.array, given)
         has_symbols = not isinstance(given, Array) and any(isinstance(leaf, Symbolic) for leaf in flatten(given)[0])
-        return None if step.data or has_symbols or not self.items[at].ndim else step
+        return None if step.data or step.drawn or has_symbols or not self.items[at].ndim else step
 
     @property
     def selects_by_data(self) -> bool:

@@ -49,7 +49,7 @@ def _prepared(view: View) -> Memory:
     if memory.obstacle:
         raise refusal(f"this array cannot be written under jit, since {memory.obstacle}; write to a copy")
     if view.readonly:
-        raise ValueError("assignment destination is read-only")
+        raise aliasing.read_only()
     if memory.tensor is None:
         make_traced(root)
     elif memory.source is not None and not memory.is_checked:
