@@ -144,7 +144,7 @@ class StatementWriter:
     def _allocate(self, buffer: Buffer) -> None:
         f, itemsize = self.f, dtypes.itemsize(buffer.dtype)
         sizes = [make.constant(size) for size in buffer.shape]
-        size = None if None in sizes else math.prod([size or 0 for size in sizes]) * itemsize
+        size = None if None in sizes else math.prod([max(size or 0, 0) for size in sizes]) * itemsize
         fits = size is not None and size <= _STACK_BUFFER_BYTES and f.stack_bytes + size <= _STACK_BYTES
         if fits or buffer.scope == "registers":
             f.stack_bytes += (size or 0) * (buffer.scope != "registers")

@@ -243,6 +243,18 @@ def test_an_error_in_work_that_nothing_uses_is_still_raised(source):
         f(counted(5), 5)
 
 
+def test_a_body_whose_sizes_can_never_agree_is_a_shape_error():
+    out = np.zeros(3)
+
+    def f(b):
+        for _ in range(12):
+            np.add(b, 2.0, out=out)
+            b[1:-1] = b[2:]
+
+    with pytest.raises(tecomp.ShapeError):
+        tecomp.jit(f)(np.ones((4, 9), bool))
+
+
 def test_an_error_ends_a_loop():
     f = tecomp.jit(defined("while True:\n  x *= 2\n  if x[0] > 9: raise ValueError('diverged')\n  if x[0] < 0: break"))
     f(floats(-1, 2))
