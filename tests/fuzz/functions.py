@@ -135,7 +135,7 @@ def _watched(scope, lines):
         is_nested = event == "line" and frame.f_lineno > last_start
         if is_nested or event == "return":
             values = [dict(frame.f_locals), [scope[name] for name in ("table", "total", "weights")], scope["box"].w]
-            if next(steps) > 150 or not _is_exact(values) or _may_depend_on_hardware(lines, values):
+            if next(steps) > 150 or not _is_exact(values) or _may_depend_on_hardware(lines, [values, result]):
                 raise ArithmeticError
         return check
 
