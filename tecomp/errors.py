@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import linecache
 import os
 import sys
 import threading
@@ -130,8 +131,14 @@ class Location(NamedTuple):
     def __str__(self) -> str:
         return f"{os.path.basename(self.file)}:{self.line}"
 
+    @property
+    def text(self) -> str:
+        """Empty if the source is not at hand."""
+        return linecache.getline(_cell_files.get(self.file, self.file), self.line).strip()
+
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_cell_files: dict[str, str] = {}  # by the names that locations have for them
 
 
 def user_location() -> Location | None:
@@ -156,7 +163,10 @@ def _cell_name(file: str) -> str:
     """`In[3]` for the temporary file of a notebook's cell; any other file itself."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     found = getattr(getattr(shell, "compile", None), "format_code_name", lambda file: None)(file)
-    return str(found[1]) if found else file
+    if not found:
+        return file
+    _cell_files[str(found[1])] = file
+    return str(found[1])
 
 
 def _user_frames(traceback: TracebackType | None) -> TracebackType | None:

@@ -13,13 +13,15 @@ from typing import Any
 
 from tecomp import progress
 from tecomp.api.constants import folded
+from tecomp.api.machine import Machine
+from tecomp.api.profile import Profile, profile
 from tecomp.api.timing import Timing, time_calls
 from tecomp.arith.evaluate import evaluate
 from tecomp.calls.arguments import parameters
 from tecomp.calls.caller import Caller
 from tecomp.compiler.listing import Listing
 from tecomp.contract import Contract, counts, derive_contract
-from tecomp.errors import ArgumentError, LibraryError, public
+from tecomp.errors import ArgumentError, LibraryError, deep_stack, public
 from tecomp.ir.expr import Var
 from tecomp.ir.graph import Tensor
 from tecomp.ir.printer import Printer
@@ -31,7 +33,9 @@ from tecomp.storage import kernels
 from tecomp.storage.definition import Definition
 from tecomp.storage.export.library import export_library
 from tecomp.target import parse_target
+from tecomp.transforms.axes.nests import sequential_loops
 from tecomp.transforms.pipeline import improve_loops
+from tecomp.transforms.pruning import prune_outputs
 
 
 class Kernel:
@@ -105,8 +109,24 @@ class Kernel:
         >>> "vector" in tecomp.build([A, A + 1]).explain()
         True
         """
-        story = self._listing.explanation()
-        return "\n".join([_headline(self._contract), story, "checks:", *[f"  {check}" for check in self._checks()]])
+        checks = [f"  {check}" for check in self._checks()]
+        return "\n".join([_headline(self._contract), self._listing.explanation(), "checks:", *checks, *self._notes])
+
+    @public
+    def profile(self, /, *args: Any, **named: Any) -> Profile:
+        """The time of each compiled group in a call with these arguments. It changes none of them.
+
+        >>> A = te.placeholder((te.var("n"),))
+        >>> [group.calls for group in tecomp.build([A, A + 1]).profile(np.ones(1000, "float32")).groups]
+        [1]
+        """
+        return profile(self.entry_name, self._caller.prober(*args, **named), self._notes, _MACHINE)
+
+    @lazy
+    def _notes(self) -> list[str]:
+        with deep_stack:
+            loops = sequential_loops(prune_outputs(_tensors(self._definition)))
+            return [*{f"{loop.location}: this loop is sequential, since {why}": None for loop, why in loops}]
 
     @lazy
     def _listing(self) -> Listing:
@@ -187,9 +207,15 @@ class Kernel:
         return kernels.restore(data, cls)
 
 
+_MACHINE = Machine(Kernel)
+
+
+def _tensors(definition: Definition) -> list[Tensor]:
+    return [*[arg for arg in definition.args if isinstance(arg, Tensor)], *[new for _, new in definition.updates]]
+
+
 def _contract_of(definition: Definition) -> Contract:
-    args, updates = definition.args, definition.updates
-    tensors = [*[arg for arg in args if isinstance(arg, Tensor)], *[new for _, new in updates]]
+    args, updates, tensors = definition.args, definition.updates, _tensors(definition)
     if definition.auto and not definition.script:
         new = dict(zip(tensors, improve_loops(tensors), strict=True))
         args = tuple([new[arg] if isinstance(arg, Tensor) else arg for arg in args])

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tecomp.calls.arguments import Form, Parameters, check_written
 from tecomp.calls.executable import Executable
+from tecomp.compiler.probes import Group, Reading
 from tecomp.contract import Contract
 from tecomp.errors import LibraryError, public
 from tecomp.ir import dtypes
@@ -62,6 +63,32 @@ class Caller:
         sizes = [(self._contract.shape(tensor, values), tensor.dtype) for tensor in self._contract.arrays]
         return values, sum([math.prod(shape) * dtypes.itemsize(dtype) for shape, dtype in sizes])
 
+    def prober(self, /, *args: Any, **named: Any) -> Callable[[bool], dict[Group, Reading]]:
+        """`Executable.probe` for a call. Each run writes to copies, so all start from the same values."""
+        given = self._parameters.match(args, named)[1] | self._hidden
+        self._check_target()
+        values, rules = self._bind(given), self.executable.rules
+        usable = self._usable(given, {})
+        own = {tensor: usable[tensor] for tensor in rules.keys() & usable.keys()}
+        own |= self._new_outputs(values)
+        updated = {tensor: own[tensor] for tensor in self._contract.updates}
+        own |= {tensor: np.empty_like(array, order="K") for tensor, array in updated.items()}
+
+        def run(counting: bool) -> dict[Group, Reading]:
+            for tensor, array in updated.items():
+                own[tensor][...] = array
+            return self.executable.probe(own, values, counting)
+
+        return run
+
+    def _check_target(self) -> None:
+        if obstacle := self._target.obstacle():
+            raise LibraryError(f"{self._contract.name} was built for {self._target.text!r}, and {obstacle}")
+
+    def _new_outputs(self, values: Mapping[Var, Any]) -> dict[Tensor, Array]:
+        contract = self._contract
+        return {x: arrays.new_output(contract.shape(x, values), dtypes.to_numpy(x.dtype)) for x in contract.outputs}
+
     def _bind(self, given: Mapping[Any, Any]) -> dict[Var, Any]:
         shapes = {item: value.shape for item, value in given.items() if isinstance(item, Tensor)}
         return self._contract.bind(shapes, {item: value for item, value in given.items() if isinstance(item, Var)})
@@ -90,18 +117,13 @@ class Caller:
 
     def _run(self, form: Form, usable: Mapping[Any, Any], is_native: bool) -> Any:
         contract = self._contract
-        if obstacle := self._target.obstacle():
-            raise LibraryError(f"{contract.name} was built for {self._target.text!r}, and {obstacle}")
+        self._check_target()
         values = self._bind(usable)
         self.executable.load(form)
         result = self._attempt(form, usable) if is_native else NotImplemented
         if result is not NotImplemented:
             return result
-        created = {
-            tensor: arrays.new_output(contract.shape(tensor, values), dtypes.to_numpy(tensor.dtype))
-            for tensor in contract.outputs
-            if not form.with_outputs
-        }
+        created = {} if form.with_outputs else self._new_outputs(values)
         given = {tensor: usable[tensor] for tensor in contract.arrays if tensor in usable}
         self.executable.run(form, given | created, values)
         results = tuple(created.values())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from tecomp import progress
@@ -12,6 +12,7 @@ from tecomp.arith.evaluate import evaluator
 from tecomp.calls.arguments import Form, parameters
 from tecomp.codegen.module import emit_module
 from tecomp.compiler.binder import BINDER, binder
+from tecomp.compiler.probes import Group, Probes, Reading
 from tecomp.compiler.steps import RUN, lower_program
 from tecomp.compiler.variants import Variants, variants_of
 from tecomp.contract import Contract
@@ -87,9 +88,7 @@ class Executable:
             if form in self._libraries:
                 return
             code = cached(self._key(form), functools.partial(self._compile, form))
-            tables = {frame.FUNCTION_TABLE.format(k): each.table.address for k, each in enumerate(self.functions)}
-            library = Library(code, [RUN, *[BINDER] * self._native], tables | pool.imports_for(code))
-            self._sites.update(self.program.sites)
+            library = self._linked(code, [RUN, *[BINDER] * self._native])
             if self._native:
                 named = {name: self._contract.keywords[name] for name in form.names}
                 positional, allocates = parameters(self._contract, form.with_outputs), not form.with_outputs
@@ -102,14 +101,38 @@ class Executable:
         if frugal := self._frugal_for(arrays, values):
             frugal.load(form)
             return frugal.run(form, arrays, values)
-        words, callbacks = self._slots.pack(arrays, values), Callbacks(self.program.callbacks)
+        return self._run(self._libraries[form], self._slots.pack(arrays, values))
+
+    def probe(self, arrays: Mapping[Tensor, Array], values: Mapping[Var, Any], counting: bool) -> dict[Group, Reading]:
+        """Run a copy of the program that times its groups, and with `counting` also counts their work."""
+        if frugal := self._frugal_for(arrays, values):
+            return frugal.probe(arrays, values, counting)
+        probes, library = self._probed
+        words = self._slots.pack(arrays, values, probes.words)
+        words[probes.counting] = counting
+        self._run(library, words)
+        return probes.read(list(words))
+
+    @lazy
+    def _probed(self) -> tuple[Probes, Library]:
+        with COMPILING, progress.step(f"compiling {self._definition.name} with clocks"):
+            procedure = lower_program(self.program, self._slots, self._target, probes := Probes(self._slots))
+            code = compile_object(emit_module({RUN: procedure}, self._target), self._target)
+            return probes, self._linked(code, [RUN])
+
+    def _linked(self, code: bytes, names: Sequence[str]) -> Library:
+        tables = {frame.FUNCTION_TABLE.format(k): each.table.address for k, each in enumerate(self.functions)}
+        self._sites.update(self.program.sites)
+        return Library(code, names, tables | pool.imports_for(code))
+
+    def _run(self, library: Library, words: ctypes.Array[ctypes.c_int64]) -> None:
+        callbacks = Callbacks(self.program.callbacks)
         words[frame.CALLBACK], words[frame.INTERRUPT] = callbacks.address, interrupts.watch()
-        status = _PROCEDURE(self._libraries[form][RUN])(words)
+        status = _PROCEDURE(library[RUN])(words)
         if callbacks.errors:
             raise callbacks.errors.pop()
         if status:
             self._fail(ctypes.addressof(words), status)
-        return None
 
     @lazy
     def _stores_too_much(self) -> Expr:

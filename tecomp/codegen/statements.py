@@ -18,6 +18,7 @@ from tecomp.ir.loops import (
     Block,
     Break,
     Buffer,
+    Clock,
     Dispatch,
     Fail,
     For,
@@ -97,6 +98,9 @@ class StatementWriter:
                 self._invoke(stmt)
             case Dispatch():
                 write_dispatch(f, stmt, evaluator.value)
+            case Clock(buffer, slot):
+                f.line(f"store {f.call('tecomp_now', [], dtypes.INDEX)}, {f.slot(f.lookup(buffer)[0], slot)}")
+                f.stores[buffer] += 1
             case Prefetch(buffer, (index,)):
                 evaluator.memory.prefetch(buffer, index)
             case Transpose():

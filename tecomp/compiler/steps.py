@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tecomp.compiler.inlining import HeldArray, inlined
+from tecomp.compiler.probes import Probes
 from tecomp.contract.size_checks import facts_of
 from tecomp.errors import deep_stack
 from tecomp.ir import dtypes, frame, make
@@ -38,10 +39,10 @@ from tecomp.target import Target
 RUN = "tecomp_run"
 
 
-def lower_program(program: Program, slots: CallFrame, target: Target) -> Procedure:
+def lower_program(program: Program, slots: CallFrame, target: Target, probes: Probes | None = None) -> Procedure:
     """It calls the function at position k of `program.functions` through the table with that number."""
     with deep_stack:
-        return _Lowering(program, slots, target).procedure()
+        return _Lowering(program, slots, target, probes).procedure()
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,8 @@ class _Loops:
 
 
 class _Lowering:
-    def __init__(self, program: Program, slots: CallFrame, target: Target) -> None:
-        self._program, self._slots, self._target = program, slots, target
+    def __init__(self, program: Program, slots: CallFrame, target: Target, probes: Probes | None) -> None:
+        self._program, self._slots, self._target, self._probes = program, slots, target, probes
         self._given = {x: scratch(x.name, x.dtype, x.shape, "argument") for x in program.arrays}
         self._buffers = dict(self._given)
         self._numbers = {key: number for number, key in enumerate(program.functions)}
@@ -108,10 +109,14 @@ class _Lowering:
 
         if isinstance(op, Loop):
             around = loops or _Loops(frozenset(program.variables), [])
+            probes = None if self._depth else self._probes
+            if probes:
+                probes.enter(op)
             self._depth += 1
-            loop = self._loop(op, homes, region(0, around))
+            loop: Block = (self._loop(op, homes, region(0, around)),)
             self._depth -= 1
-            return (loop,) if loops else (*map(Allocate, around.hoisted), loop, *map(Free, around.hoisted))
+            loop = probes.leave(loop) if probes else loop
+            return loop if loops else (*map(Allocate, around.hoisted), *loop, *map(Free, around.hoisted))
         if isinstance(op, Branch):  # an arm that is never taken must not ask for memory, so nothing is hoisted
             fetch, flag = ((), TRUE) if op.flag is None else self._scalar(homes[op.flag], "bool")
             return (*fetch, If(make.all_of([op.condition, flag]), region(0, None), region(1, None)))
@@ -159,8 +164,10 @@ class _Lowering:
         )
         arguments = (*[array.memory for array in arrays], *scalars)
         call: Block = (Dispatch(self._numbers[key], self._passed, arguments, self._first_site[step]),)
+        call = self._probes.called(step, call) if self._probes else call
         if self._depth and (found := inlined(step, arrays, self._first_site[step], self._target)):
             guard, body = found
+            body = self._probes.inlined(step, body) if self._probes else body
             call = body if guard is TRUE else (If(guard, body, call),)
         if step.is_copy and homes[0] in self._program.overwrites.get(homes[1], ()):
             call = (If(make.ne(*[self._slots.load(self._slots.address[home]) for home in homes]), call),)

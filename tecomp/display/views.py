@@ -2,11 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tecomp.api.kernel import Kernel
 from tecomp.api.loop_program import LoopProgram
+from tecomp.api.profile import Profile, Row
 from tecomp.api.timing import Timing, duration, figure
 from tecomp.display import equations, latex, stage_graph
-from tecomp.display.markup import card, code, escape, faint, folded, grid, highlighted, listed, section, tag
+from tecomp.display.markup import (
+    ACCENT,
+    FAINT,
+    FILL,
+    card,
+    code,
+    escape,
+    faint,
+    folded,
+    grid,
+    highlighted,
+    listed,
+    section,
+    tag,
+)
+from tecomp.driver.explanation import Explanation
 from tecomp.ir import graph
 from tecomp.ir.expr import Var
 from tecomp.ir.printer import format_shape
@@ -25,7 +43,35 @@ def _lines(lines: list[str]) -> str:
     )
 
 
-def kernel_html(kernel: Kernel) -> str:
+def _notes(notes: Sequence[str]) -> str:
+    return section("Notes", _lines(list(notes))) if notes else ""
+
+
+def explanation_html(explanation: Explanation) -> str:
+    return kernel_html(explanation._kernel, explanation._notes)
+
+
+def profile_html(profile: Profile) -> str:
+    total = profile.seconds
+
+    def cells(row: Row) -> list[str]:
+        width = f"width:{100 * row.seconds / (total or 1):.1f}%;min-width:1px;height:100%;background:{ACCENT}"
+        bar = tag("div", tag("div", "", width), f"width:110px;height:9px;background:{FILL}")
+        sources = "".join([tag("div", code(line), f"font-size:12px;{FAINT}") for line in row._sources()])
+        return [bar, *[figure_cell(escape(cell)) for cell in row._cells(total)], code(row.name) + sources]
+
+    def figure_cell(markup: str) -> str:
+        return tag("div", markup, "text-align:right;white-space:nowrap")
+
+    headings = ["", *[figure_cell(faint(heading)) for heading in profile._HEADINGS], faint("group")]
+    return card(
+        tag("div", f"{tag('b', code(profile.name))} {faint(profile._headline())}", "font-size:15px;margin-bottom:6px"),
+        grid([headings, *map(cells, profile._shown())]),
+        _notes(profile.notes),
+    )
+
+
+def kernel_html(kernel: Kernel, notes: Sequence[str] = ()) -> str:
     contract, listing = kernel._contract, kernel._listing
 
     def row(arg: graph.Tensor | Var) -> list[str]:
@@ -38,6 +84,7 @@ def kernel_html(kernel: Kernel) -> str:
     return card(
         tag("div", tag("b", code(contract.name)) + kind, "font-size:15px;margin-bottom:6px"),
         grid([row(arg) for arg in (*contract.args, *contract.hidden)]),
+        _notes([*kernel._notes, *notes]),
         section("Checks", _lines(kernel._checks())),
         section("Plan for large, contiguous arrays", _lines(listing.explanation().splitlines())),
         section("Stages", stage_graph.as_svg(contract.results, listing.groups())),

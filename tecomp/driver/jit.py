@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import os
@@ -12,8 +13,12 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, SupportsIndex, overload
 
+from tecomp.api.kernel import Kernel
+from tecomp.api.profile import Profile
+from tecomp.driver.explanation import Explanation
 from tecomp.driver.routes import Attempts, Route, with_attempt
-from tecomp.driver.trace import Trace, finished
+from tecomp.driver.standalone import standalone
+from tecomp.driver.trace import Trace, TracedCall, finished
 from tecomp.errors import ArgumentError, DefinitionError, ShapeError, public, warn
 from tecomp.frontends.python import joining, operands, outside, tracing
 from tecomp.frontends.python.capture import Capture, History, Inlined, Options, retrace, suspended
@@ -82,6 +87,52 @@ class JitFunction(Inlined):
         result = NotImplemented if route is None else route.attempt(args, kwargs)
         return self._dispatch(args, kwargs) if result is NotImplemented else result
 
+    @public
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """What is compiled for such arguments, what kept a loop sequential, and what runs in Python.
+
+        >>> "vectorized" in tecomp.jit(lambda x: x + 1).explain(np.ones(4))
+        True
+        """
+        trace = self._prepared(self._bind(args, kwargs))[0]
+        return Explanation(trace.kernel, trace.notes)
+
+    @public
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """The time of each compiled group in a call with these arguments, with its lines. It changes no array.
+
+        >>> [group.calls for group in tecomp.jit(lambda x: x + 1).profile(np.ones(4)).groups]
+        [1]
+        """
+        trace, operands = self._prepared(self._bind(args, kwargs))
+        found = trace.kernel.profile(*operands)
+        return dataclasses.replace(found, notes=(*found.notes, *trace.notes))
+
+    @public
+    def kernel(self, /, *args: Any, **kwargs: Any) -> Kernel:
+        """A `Kernel` for such arguments, to export or pickle. It takes their arrays and numbers, in order.
+
+        >>> tecomp.jit(lambda x, scale: x * scale).kernel(np.ones(4), 0.5)
+        <tecomp.Kernel <lambda>(x: float64[x.shape[0]], scale: float64) -> multiply: float64[x.shape[0]]>
+        """
+        with suspended():
+            return standalone(self._apply, self._bind(args, kwargs), self._static_parameters, self._name)
+
+    def _prepared(self, arguments: dict[str, Any]) -> tuple[Trace, Sequence[Any]]:
+        """The trace that would serve a call, and its kernel's arguments."""
+        if joining.has_symbols(arguments):
+            raise ArgumentError(f"{self._name} needs real arrays for this, not tensors")
+        with suspended():
+            for pins_ones in (False, True):
+                for trace in self._traces.get(tuple(arguments), ()):
+                    operands = trace.operands(*arguments.values())
+                    if operands is not NotImplemented and trace.accepts(operands):
+                        return trace, operands
+                trace, traced = self._trace(arguments, Options(strict=self._strict, pins_ones=pins_ones))
+                if trace.accepts(operands := traced.operands()):
+                    break
+        return trace, operands
+
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         try:
             return self._signature.bind(*args, **kwargs).arguments
@@ -109,8 +160,8 @@ class JitFunction(Inlined):
     def _serve(self, arguments: dict[str, Any], keep_warm: Callable[[Trace], None]) -> Any:
         names, tried = tuple(arguments), set[Trace]()
         refusal: ShapeError | None = None
-        complete = None
-        while complete is None:
+        traced = None
+        while traced is None:
             for trace in [each for each in self._traces.get(names, ()) if each not in tried]:
                 tried.add(trace)
                 try:
@@ -124,9 +175,9 @@ class JitFunction(Inlined):
                     return result
             with self._locks.setdefault(os.getpid(), threading.RLock()):
                 if tried.issuperset(self._traces.get(names, ())):  # else another thread has just traced it
-                    trace, complete = self._trace(arguments, Options(strict=self._strict, pins_ones=bool(refusal)))
+                    trace, traced = self._trace(arguments, Options(strict=self._strict, pins_ones=bool(refusal)))
         try:
-            result = complete()
+            result = traced.complete()
         except ShapeError:
             if trace.may_broadcast and trace in self._traces.get(names, ()):
                 return self._serve(arguments, keep_warm)
@@ -135,20 +186,20 @@ class JitFunction(Inlined):
             keep_warm(trace)
         return result
 
-    def _trace(self, arguments: dict[str, Any], options: Options) -> tuple[Trace, Callable[[], Any]]:
-        def run(capture: Capture) -> tuple[Capture, Trace, Callable[[], Any]]:
+    def _trace(self, arguments: dict[str, Any], options: Options) -> tuple[Trace, TracedCall]:
+        def run(capture: Capture) -> tuple[Capture, Trace, TracedCall]:
             capture.parameters = steps = list(map(parameter, arguments.values()))
             result = self._apply({name: self._adopt(name, step) for name, step in zip(arguments, steps, strict=True)})
             if capture.compares_identity and capture.repeats_an_array:
                 raise retrace(unifies=True)
             return capture, *finished(capture, result, self._name)
 
-        capture, trace, complete = tracing.captured(self._history, options, run)
+        capture, trace, traced = tracing.captured(self._history, options, run)
         if not capture.unrepeatable:
             names = tuple(arguments)
             self._traces[names] = (trace, *self._traces.get(names, ())[: _MOST_TRACES - 1])
         self._warn_of(capture, arguments)
-        return trace, complete
+        return trace, traced
 
     def _adopt(self, name: str, step: Any) -> Any:
         if name not in self._static_parameters:

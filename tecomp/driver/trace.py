@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tecomp.api.kernel import Kernel
 from tecomp.contract.arguments import variables_of, with_cells
-from tecomp.errors import DefinitionError
+from tecomp.errors import DefinitionError, ShapeError
 from tecomp.frontends.python import aliasing, outside, tracing, unused
 from tecomp.frontends.python.capture import NO_FAILURE, Capture, retrace
 from tecomp.frontends.python.failures import raise_noted
@@ -16,11 +16,10 @@ from tecomp.frontends.python.inputs import PLURAL
 from tecomp.frontends.python.memory import Memory
 from tecomp.frontends.python.places import Store
 from tecomp.frontends.python.results import Outputs
+from tecomp.frontends.python.roots import own_stages, requiring
 from tecomp.frontends.python.steps import Script, Step, gathered, itself
 from tecomp.ir import graph, make
-from tecomp.ir.control import Control
 from tecomp.ir.expr import Var
-from tecomp.lang import te
 from tecomp.lang.tensor import wrap
 from tecomp.ops import control
 from tecomp.storage.definition import Definition
@@ -34,11 +33,29 @@ class Trace:
     run: Callable[..., Any]
     attempt: Callable[..., Any]  # quicker: it leaves the arrays' checks to the native entry, which declines odd ones
     typed_attempt: Callable[..., Any]  # also tests the number of the arguments, and their types
+    operands: Callable[..., Any]  # stops before the kernel, and gives its arguments
+    notes: list[str]  # on what runs in Python
     may_broadcast: bool  # another trace could serve a call whose sizes this one refuses
 
+    def accepts(self, operands: Sequence[Any]) -> bool:
+        """Whether its kernel takes their sizes. Raises `ShapeError` if no trace would."""
+        try:
+            self.kernel._caller.measure(*operands)
+        except ShapeError:
+            if not self.may_broadcast:
+                raise
+            return False
+        return True
 
-def finished(capture: Capture, result: Any, name: str) -> tuple[Trace, Callable[[], Any]]:
-    """The trace, and what completes the call that was traced, whose steps have already run."""
+
+class TracedCall(NamedTuple):
+    """The rest of the call that was traced, whose steps have already run."""
+
+    complete: Callable[[], Any]
+    operands: Callable[[], Any]  # gives the kernel's arguments instead
+
+
+def finished(capture: Capture, result: Any, name: str) -> tuple[Trace, TracedCall]:
     stores, once = tracing.finish()
     memories = [view.root_memory for view in capture.inputs]
     written = [memory for memory in memories if memory.is_written]
@@ -58,11 +75,17 @@ def finished(capture: Capture, result: Any, name: str) -> tuple[Trace, Callable[
     call.function, call.operands = kernel, tuple(operands)
     late = [*[Step(_expect, guard, name) for guard in capture.expectations], *capture.handovers]
 
-    def script(is_quick: bool, typed: bool = False) -> Callable[..., Any]:
+    given = gathered(operands)
+
+    def opening(is_quick: bool, typed: bool = False) -> Script:
         text = Script(capture.parameters, typed)
         guards = capture.guards if is_quick else [*capture.kernel_guards, *capture.guards, *_apart(memories)]
         text.check(guards, [step for step in operands if not step.drawn])
         text.compute([*capture.effects, *late])
+        return text
+
+    def script(is_quick: bool, typed: bool = False) -> Callable[..., Any]:
+        text = opening(is_quick, typed)
         text.attempt(call, kernel._attempt if is_quick else kernel, may_decline=is_quick)
         text.compute([*checks, *assignments])
         return text.finish(returned)
@@ -72,7 +95,10 @@ def finished(capture: Capture, result: Any, name: str) -> tuple[Trace, Callable[
 
     can_decline = not capture.effects  # after a draw it is too late
     may_broadcast = capture.has_size_formulas and not capture.options.pins_ones
-    return Trace(kernel, script(False), script(can_decline), script(can_decline, typed=True), may_broadcast), complete
+    scripts = script(False), script(can_decline), script(can_decline, typed=True), opening(False).finish(given)
+    notes = [*capture.python_stages, *["Python draws random numbers before the kernel runs"] * bool(capture.effects)]
+    traced = TracedCall(complete, lambda: [step.value for step in (*late, given)][-1])
+    return Trace(kernel, *scripts, list(dict.fromkeys(notes)), may_broadcast), traced
 
 
 def _node(tensor: Any) -> graph.Tensor:
@@ -108,8 +134,8 @@ def _kernel(
     given |= {_node(memory.initial): copy for memory, copy in capture.retired}
     sizes = [size for tensor in given for size in tensor.shape if isinstance(size, Var)]
     plural = [graph.Requirement(make.le(PLURAL, size), "a size of 0 or 1 has its own trace") for size in sizes]
-    bound = control.bind_sizes(list(map(wrap, [*outputs, *_own([_node(memory.tensor) for memory in written])])))
-    roots = _requiring([tensor.node for tensor in bound], [*plural, *capture.requirements])
+    bound = control.bind_sizes(list(map(wrap, [*outputs, *own_stages([_node(memory.tensor) for memory in written])])))
+    roots = requiring([tensor.node for tensor in bound], [*plural, *capture.requirements])
     news, updates = roots[: len(outputs)], roots[len(outputs) : len(outputs) + len(written)]
     operations = graph.operations(roots)
     given |= {tensor.node: step for tensor, step in capture.scalars.items() if tensor.node.op in set(operations)}
@@ -118,31 +144,3 @@ def _kernel(
     extra = roots[len(outputs) + len(written) :]
     pairs = tuple(zip([_node(memory.initial) for memory in written], updates, strict=True))
     return Kernel(Definition((*given, *news, *extra), None, True, "llvm", name, pairs)), list(given.values())
-
-
-def _own(updates: Sequence[graph.Tensor]) -> list[graph.Tensor]:
-    """Each array that is written needs a stage of its own, also after `a[:] = b[:] = c`."""
-    own: dict[graph.Tensor, None] = {}
-    for tensor in updates:
-        is_taken = tensor in own or isinstance(tensor.op, graph.Placeholder)
-        own[graph.copy_of(tensor, tensor.name).outputs[0] if is_taken else tensor] = None
-    return list(own)
-
-
-def _requiring(roots: list[graph.Tensor], requirements: Sequence[graph.Requirement]) -> list[graph.Tensor]:
-    """Put `requirements` on the root that is computed last. Nothing reads it, so a twin can take its place."""
-    if not roots:  # the kernel still tells this trace's calls from others
-        return [te.compute((0,), lambda i: i, requires=list(requirements)).node]
-    if not requirements:
-        return roots
-    order = {op: place for place, op in enumerate(graph.operations(roots))}
-    last = max(roots, key=lambda root: order[root.op])
-    op = last.op
-    if isinstance(op, graph.Compute | graph.Scatter | Control):
-        twin = op.rebuilt(graph.Rewriting(op.expressions(), tuple, tuple))
-        replacements = dict(zip(op.outputs, twin.outputs, strict=True))
-    else:
-        twin = graph.copy_of(last, last.name)
-        replacements = {last: twin.outputs[0]}
-    twin.requires = (*requirements, *op.requires)
-    return [replacements.get(root, root) for root in roots]

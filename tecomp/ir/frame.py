@@ -9,6 +9,7 @@ Compiled code may call libm, and:
 
     void *tecomp_allocate(int64 bytes)     aligned to 64; null if there is no memory, or `bytes` is negative
     void tecomp_release(void *block)       null is allowed
+    int64 tecomp_now(void)                 the time in nanoseconds
     int64 tecomp_block_size(int64 steps, int64 most, int64 least, int64 others)     the primitive `block_size`
     int64 tecomp_parallel(int64 (*task)(void *closure, int64 begin, int64 end), void *closure, int64 count,
                           int64 nanoseconds)

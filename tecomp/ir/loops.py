@@ -137,6 +137,14 @@ class Dispatch:
 
 
 @dataclass(frozen=True)
+class Clock:
+    """Stores the time, in nanoseconds, at a flat index of an int64 buffer. Only a profile's program has it."""
+
+    buffer: Buffer
+    index: int
+
+
+@dataclass(frozen=True)
 class Prefetch:
     """A hint that an element will be needed soon. It may lie outside the buffer: nothing is read."""
 
@@ -157,7 +165,9 @@ class Transpose:
     row: Var
 
 
-Stmt = For | Store | Let | If | Break | Alias | Allocate | Free | Fail | Invoke | Dispatch | Prefetch | Transpose
+Stmt = (
+    For | Store | Let | If | Break | Alias | Allocate | Free | Fail | Invoke | Dispatch | Clock | Prefetch | Transpose
+)
 Block = tuple[Stmt, ...]
 
 
@@ -246,7 +256,7 @@ def written(block: Block) -> set[Buffer]:
     """The buffers that a block may change."""
     found = set()
     for stmt in statements(block):
-        if isinstance(stmt, Store | Allocate):
+        if isinstance(stmt, Store | Allocate | Clock):
             found.add(stmt.buffer.view_of or stmt.buffer)
         elif isinstance(stmt, Transpose | Invoke):
             found.add(stmt.tile if isinstance(stmt, Transpose) else stmt.buffers[-1])

@@ -32,6 +32,7 @@ from tecomp.ir.loops import (
     Block,
     Break,
     Buffer,
+    Clock,
     Dispatch,
     Fail,
     For,
@@ -205,6 +206,8 @@ class Printer:
                 given = [item for item in stmt.arguments if item is not None]
                 shown = [self.name(item) if isinstance(item, Buffer) else text(item) for item in given]
                 return f"function{stmt.number}({', '.join(shown)})"
+            case Clock():
+                return f"{self.name(stmt.buffer)}[{stmt.index}] = clock()"
             case Prefetch():
                 return f"prefetch({text(Load(stmt.buffer, stmt.indices))})"
             case Transpose():

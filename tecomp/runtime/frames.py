@@ -13,7 +13,7 @@ from tecomp.ir import dtypes, frame, make
 from tecomp.ir.expr import ONE, ZERO, Const, Expr, Load, Reinterpret, Var
 from tecomp.ir.function import Function
 from tecomp.ir.graph import Tensor
-from tecomp.ir.loops import Block, Buffer, Procedure, Store
+from tecomp.ir.loops import Block, Buffer, Clock, Procedure, Store
 from tecomp.runtime.arrays import Array, element_strides, layout_of
 
 if TYPE_CHECKING:
@@ -75,9 +75,14 @@ class CallFrame:
             name, (self._slots, Var("long"), *buffers, *self.variables) if buffers else (self._slots,), body
         )
 
-    def pack(self, arrays: Mapping[Tensor, Array], values: Mapping[Var, Any]) -> ctypes.Array[ctypes.c_int64]:
-        """A frame for the program."""
-        words = (ctypes.c_int64 * self.words)()
+    def clock(self, slot: int) -> Clock:
+        return Clock(self._slots, slot)
+
+    def pack(
+        self, arrays: Mapping[Tensor, Array], values: Mapping[Var, Any], spare: int = 0
+    ) -> ctypes.Array[ctypes.c_int64]:
+        """A frame for the program, followed by `spare` words."""
+        words = (ctypes.c_int64 * (self.words + spare))()
         words[ITSELF] = ctypes.addressof(words)
         for tensor, array in arrays.items():
             words[self.address[tensor]], words[self.layout[tensor]] = array.ctypes.data, layout_code(layout_of(array))

@@ -46,7 +46,7 @@ declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.smax.i64(i64, i64)
 
 ; Nanoseconds. Differences are compared unsigned, so a clock that is set back only ends a wait early.
-define internal i64 @now() nounwind {
+define hidden i64 @tecomp_now() nounwind {
   %time = alloca [2 x i64]
   call i32 @timespec_get(ptr %time, i32 1)
   %seconds = load i64, ptr %time
@@ -126,7 +126,7 @@ start:
   br label %rested
 rested:
   %seen.before = phi i64 [-1, %start], [%epoch, %work], [%seen, %wake]
-  %since = call i64 @now()
+  %since = call i64 @tecomp_now()
   br label %poll
 poll:
   %seen = phi i64 [%seen.before, %rested], [%epoch, %yield]
@@ -144,7 +144,7 @@ work:
   call void @drain(i64 %me, i64 %width)
   br label %rested
 idle:
-  %time = call i64 @now()
+  %time = call i64 @tecomp_now()
   %waited = sub i64 %time, %since
   %patient = icmp ult i64 %waited, 300000
   br i1 %patient, label %yield, label %tired
@@ -303,7 +303,7 @@ announce:
   br i1 %cold, label %weigh, label %work
 weigh:
   ; Waking costs tens of microseconds. It pays for 150 us of work, or when jobs come within 100 us of each other.
-  %time = call i64 @now()
+  %time = call i64 @tecomp_now()
   %last = load i64, ptr @last_end
   %gap = sub i64 %time, %last
   %frequent = icmp ult i64 %gap, 100000
@@ -315,7 +315,7 @@ wake:
   br label %work
 unaided:
   call void @drain(i64 0, i64 %width)
-  %ended = call i64 @now()
+  %ended = call i64 @tecomp_now()
   store i64 %ended, ptr @last_end
   br label %wait
 work:

@@ -20,7 +20,7 @@ from tecomp.runtime.shared import permanent_library
 SOURCE = "".join([Path(__file__).with_name(name).read_text() for name in ("pool.ll", "scratch.ll")])
 MAX_THREADS = 256  # the length of pool.ll's tables
 
-_SERVICES = ("tecomp_parallel", "tecomp_block_size", "tecomp_allocate", "tecomp_release")
+_SERVICES = ("tecomp_parallel", "tecomp_block_size", "tecomp_allocate", "tecomp_release", "tecomp_now")
 _CONTROLS = ("tecomp_threads", "tecomp_pool_try_stop", "tecomp_pool_resume", "tecomp_pool_forget")
 _PATIENCE = 0.001  # seconds between attempts to stop a busy pool
 

@@ -11,6 +11,7 @@ import onnx
 
 from tecomp.api.build import build
 from tecomp.api.kernel import Kernel
+from tecomp.api.profile import Profile
 from tecomp.errors import ArgumentError, BoundsError, DefinitionError, ShapeError, public
 from tecomp.frontends.onnx.constants import constant
 from tecomp.frontends.onnx.evaluation import Assumptions, Evaluator, NeedsFeed
@@ -117,6 +118,12 @@ class Model:
         assumed += [f"{name} == {array.tolist()}" for name, array in translation.assumptions.fixed.items()]
         story = translation.kernel(self._output_names).explain()
         return f"compiled again unless: {', '.join(assumed)}\n{story}" if assumed else story
+
+    @public
+    def profile(self, input_feed: Mapping[str, Any]) -> Profile:
+        """As `Kernel.profile`, for a run that gives all outputs."""
+        feed, sizes = self._inputs.bind(input_feed)
+        return self._translation(feed, sizes).kernel(self._output_names).profile(*feed.values())
 
     @public
     def export_library(self, path: str | os.PathLike[str], input_feed: Mapping[str, Any] | None = None) -> None:

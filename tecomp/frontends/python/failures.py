@@ -14,9 +14,9 @@ from tecomp.frontends.python.steps import Step
 from tecomp.lang import te
 from tecomp.lang.expr import Expr
 from tecomp.lang.tensor import Tensor
-from tecomp.ops import reductions
-from tecomp.ops.operands import as_tensor
-from tecomp.ops.sizes import proved
+from tecomp.ops import control, reductions
+from tecomp.ops.operands import as_tensor, stage
+from tecomp.ops.sizes import Needs, proved
 
 
 def fail(condition: Expr | Tensor | bool, error: Exception) -> None:
@@ -45,6 +45,24 @@ def compute_anyway(tensor: Tensor) -> None:
     status, flag = current().status, reductions.any(tensor)
     new = te.minimum(numbers.formula(status["failure"]), NO_FAILURE + flag().astype("int64"))
     status["failure"] = Number(as_tensor(new)().node, None)
+
+
+def raised_by_kernel(results: Sequence[Tensor]) -> list[Tensor]:
+    """The results, for a graph with no Python around it. A noted error becomes a `ShapeError` that quotes it."""
+    capture = current()
+    if capture.errors and results:
+        noted: Any = control.size_from(numbers.formula(capture.status["failure"]), "error")
+        needs = Needs("a check")
+        for number, error in enumerate(capture.errors):
+            needs.that(noted != number, f"the function raises {type(error).__name__}: {error}")
+        passed = stage("a check", (), lambda: te.const(True), needs)
+        results = [_after(passed, result) for result in results]
+    return control.bind_sizes(results)
+
+
+def _after(passed: Tensor, result: Tensor) -> Tensor:
+    zero = te.const(0, result.dtype)
+    return stage(result.name, result.shape, lambda *at: te.if_then_else(passed(), result(*at), zero))
 
 
 def _is_false(value: Any) -> bool:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tecomp.frontends.python import dispatch, layouts, outside, tracing
+from tecomp.frontends.python import dispatch, failures, layouts, outside, tracing
 from tecomp.frontends.python.capture import Capture, History, Inlined, Options, Traced, active
 from tecomp.frontends.python.numbers import Number
 from tecomp.frontends.python.results import as_symbols
@@ -16,7 +16,6 @@ from tecomp.frontends.python.watched import Watched
 from tecomp.lang import scope
 from tecomp.lang.expr import Symbolic
 from tecomp.lang.tensor import Tensor
-from tecomp.ops import control
 from tecomp.ops.operands import as_tensor, is_array
 
 
@@ -35,23 +34,23 @@ def call(function: Inlined, args: Sequence[Any], options: dict[str, Any], plain:
             or scope.in_formula()
         ):
             return function._inline(args, options)
-        return as_symbols(function._inline(*map_leaves(_entering, (args, options))))
+        return as_symbols(function._inline(*map_leaves(entering, (args, options))))
     if scope.in_formula() and not isinstance(plain, Inlined):
         return plain(*args, **options)
 
     def run(capture: Capture) -> Any:
-        result = as_symbols(function._inline(*map_leaves(_entering, (args, options))))
+        result = as_symbols(function._inline(*map_leaves(entering, (args, options))))
         stores, once = tracing.finish()
         for store in (*stores, *once):
             store.function(value_of(store.owner), store.name, as_symbols(store.value))
         leaves, structure = flatten(result)
-        bound = iter(control.bind_sizes([leaf for leaf in leaves if isinstance(leaf, Tensor)]))
+        bound = iter(failures.raised_by_kernel([leaf for leaf in leaves if isinstance(leaf, Tensor)]))
         return unflatten(structure, [next(bound) if isinstance(leaf, Tensor) else leaf for leaf in leaves])
 
-    return tracing.captured(History(), Options(joins=True), run)
+    return tracing.captured(History(), Options(joins=True, unrolls=True), run)
 
 
-def _entering(leaf: Any) -> Any:
+def entering(leaf: Any) -> Any:
     if not (isinstance(leaf, Tensor) or is_array(leaf)):
         return outside.held(leaf)
     array = dispatch.traced(as_tensor(leaf))

@@ -16,7 +16,7 @@ _MOST_TRIPS = 2**40  # with more, the last index might overflow the conditions
 
 
 class Irregular(Exception):
-    """The loop must stay a loop."""
+    """The loop must stay a loop. Its text tells the user why."""
 
 
 class Regularity:
@@ -34,7 +34,7 @@ class Regularity:
         """At every trip."""
         tests = self._at_both_ends(self.plain(condition))
         if tests is None:
-            raise Irregular
+            raise Irregular("some trip may fail a check, or have a slice that is cut short")
         self.conditions.update(dict.fromkeys(tests))
 
     def plain(self, root: Expr) -> Expr:
@@ -44,7 +44,7 @@ class Regularity:
     def size(self, size: Expr) -> Expr:
         size = self._outside.simplify(self.plain(size))
         if self._index in size.free:
-            raise Irregular
+            raise Irregular("the size of an array changes from trip to trip")
         return size
 
     def formulas(self, roots: Sequence[Expr]) -> tuple[Expr, ...]:

@@ -19,6 +19,11 @@ Subscripts = tuple[Expr, ...]
 _REDUCERS = {"add": "sum", "sub": "sum", "mul": "prod", "min": "min", "max": "max"}
 
 
+class Dependent(Irregular):
+    def __init__(self, result: Tensor) -> None:
+        super().__init__(f"a trip may need what an earlier one computed at {result.op.location}")
+
+
 def is_view(op: Operation) -> bool:
     return isinstance(op, Compute) and all(isinstance(x, Read) and all(i.pure for i in x.args) for x in op.bodies)
 
@@ -85,7 +90,7 @@ def accumulation(result: Tensor, state: Tensor, following: Collection[Operation]
         if not isinstance(node, Read) or node.tensor.op not in following:
             return node
         if not isinstance(node.tensor.op, Compute) or not all(index.pure for index in node.args):
-            raise Irregular
+            raise Dependent(result)
         return rewrite(element(node), expanded, enter=lambda each: not each.pure)
 
     if isinstance(op, Scatter) and op.base is state and op.where is TRUE and (op.distinct or not op.axes):
@@ -93,11 +98,11 @@ def accumulation(result: Tensor, state: Tensor, following: Collection[Operation]
     elif isinstance(op, Compute):
         indices, value = op.axes, op.bodies[result.index]
     else:
-        raise Irregular
+        raise Dependent(result)
     value = rewrite(value, expanded, enter=lambda each: not each.pure)
     fixed = all(index.pure and trips.index not in index.free for index in indices)
     if not fixed or not isinstance(value, Call) or value.op not in _REDUCERS or dtypes.kind(value.dtype) == "b":
-        raise Irregular
+        raise Dependent(result)
 
     def is_own(node: Expr) -> bool:
         normal = trips.facts.normal
@@ -117,5 +122,5 @@ def accumulation(result: Tensor, state: Tensor, following: Collection[Operation]
 
     term, anywhere = without_own(value), substitute_all(indices, {axis: Var(axis.name) for axis in op.axes})
     if term is None or not all(trips.never_meet(at, anywhere) for at in reads_of([state], [term])):
-        raise Irregular
+        raise Dependent(result)
     return Accumulation(_REDUCERS[value.op], term, indices)

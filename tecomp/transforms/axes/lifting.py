@@ -14,7 +14,7 @@ from tecomp.ir.graph import Compute, Operation, Scatter, Shape, Tensor, operatio
 from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import rewrite_all, substitute_all, walk
 from tecomp.transforms.axes.affine import Irregular
-from tecomp.transforms.axes.independence import Accumulation, Trips, accumulation, is_view, reads_of
+from tecomp.transforms.axes.independence import Accumulation, Dependent, Trips, accumulation, is_view, reads_of
 
 
 def all_trips(loop: Loop, body: Region, count: Expr, trips: Trips) -> list[Tensor]:
@@ -30,11 +30,11 @@ def all_trips(loop: Loop, body: Region, count: Expr, trips: Trips) -> list[Tenso
             writes += chain
         elif result is not state:
             if state.op in operations([other for at, other in enumerate(body.results) if at != k]):
-                raise Irregular
+                raise Dependent(result)
             totals[k] = accumulation(result, state, _following(state, ops), trips)
             writes += [result.op] if isinstance(result.op, Scatter) else []
     if any(isinstance(op, Scatter) and op not in writes for op in ops):
-        raise Irregular
+        raise Irregular("each trip writes into an array of its own")
     lifter = _Lifter(loop, count)
     roots = [x for k, x in enumerate(body.results) if k not in totals]
     roots += [read.tensor for total in totals.values() for read, _ in reads_in([total.term])]
@@ -123,7 +123,7 @@ def _check_memory(results: Sequence[Tensor], lifted: set[Tensor]) -> None:
             is_view(op) or (len(hosts[op]) == 1 and None not in hosts[op] and not reduces)
         )
         if op.outputs[0] in lifted and not fused and not any(_extents(op.domain) <= room for room in rooms):
-            raise Irregular
+            raise Irregular(f"{op.label} would need memory for all trips at once")
         for read, reducing in reads_in(op.expressions()):
             loops = {axis for axis, size in zip(op.axes, op.domain, strict=True) if size is not ONE} | reducing
             hosts[read.tensor.op] |= (hosts[op] if fused else {op}) if loops <= read.free else {None}

@@ -7,19 +7,26 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tecomp.arith.facts import Facts
 from tecomp.ir import make
-from tecomp.ir.control import Control, Loop, Region
+from tecomp.ir.control import Bind, Branch, Control, Loop, Region
 from tecomp.ir.expr import Expr, Var
-from tecomp.ir.graph import Compute, Rewriting, Scatter, Tensor
+from tecomp.ir.graph import Callback, Compute, Rewriting, Scan, Scatter, Tensor, operations
 from tecomp.ir.regions import branch_of, copied, map_controls, map_regions, transplanted
 from tecomp.ir.traverse import substitute_all
 from tecomp.transforms.axes.affine import Irregular, Regularity
 from tecomp.transforms.axes.independence import Trips
 from tecomp.transforms.axes.lifting import all_trips
+
+_OBSTACLES: dict[type, str] = {
+    Branch: "a branch",
+    Bind: "a size that data decides",
+    Callback: "a stage that runs in Python",
+    Scan: "a scan",
+}
 
 
 class _Flat(NamedTuple):
@@ -38,6 +45,21 @@ def loops_to_axes(roots: Sequence[Tensor]) -> list[Tensor]:
     return _graph(Facts(), roots)
 
 
+def sequential_loops(roots: Sequence[Tensor], facts: Facts | None = None) -> Iterator[tuple[Loop, str]]:
+    """Those that `loops_to_axes` leaves as they are, each with the reason."""
+    for op in [op for op in operations(roots) if isinstance(op, Control)]:
+        inside = facts or Facts()
+        if isinstance(op, Loop):
+            try:
+                _flattened(op, inside)
+                continue
+            except Irregular as reason:
+                yield op, str(reason)
+            inside = _inside(op, op.index, inside)
+        for region in op.regions:
+            yield from sequential_loops(region.results, inside)
+
+
 def _graph(facts: Facts, roots: Sequence[Tensor]) -> list[Tensor]:
     """`facts` hold wherever it is computed."""
     return map_controls(roots, functools.partial(_control, facts))
@@ -54,14 +76,19 @@ def _control(facts: Facts, op: Control) -> Sequence[Tensor]:
 
 
 def _flattened(loop: Loop, facts: Facts) -> _Flat:
-    if loop.flag is not None or not all(isinstance(op, Compute | Scatter | Loop) for op in loop.body.operations):
-        raise Irregular
+    if loop.flag is not None:
+        raise Irregular("a condition ends it")
+    for op in [op for op in loop.body.operations if not isinstance(op, Compute | Scatter | Loop)]:
+        raise Irregular(f"it holds {_OBSTACLES.get(type(op), 'a registered op')}, at {op.location}")
     regularity, inside = Regularity(loop, facts), _inside(loop, loop.index, facts)
     conditions = [requirement.condition for requirement in loop.requires]
     copies: dict[Tensor, Tensor] = {}
     for op in loop.body.operations:
         if isinstance(op, Loop):
-            flat = _flattened(op, inside)
+            try:
+                flat = _flattened(op, inside)
+            except Irregular:
+                raise Irregular(f"it holds a sequential loop, at {op.location}") from None
             conditions += flat.conditions
             copies.update(zip(op.outputs, flat.on(op, copies), strict=True))
         else:

@@ -99,7 +99,7 @@ def for_(iterable: Any, body: Part, variables: Sequence[Part], stop: Part | None
     trips = None if any(x is None for x in known) else len(range(*[getattr(x, "value", x) for x in known]))
     can_unroll = trips is not None and trips <= (_LONGEST_CONSTANT if is_constant else MOST_UNROLLED)
     is_short = is_constant and trips is not None and (trips < 2 or trips * capture.copies <= _SHORT)
-    if is_short or (can_unroll and (capture.options.joins or body.__code__ in capture.options.unrolled)):
+    if is_short or (can_unroll and (capture.options.unrolls or body.__code__ in capture.options.unrolled)):
         capture.copies *= max(trips or 1, 1)
         try:
             return _unroll(steps.plain(), body, variables, stop)
@@ -152,7 +152,7 @@ def while_(test: Part, body: Part, variables: Sequence[Part], stop: Part | None)
         site = site_of([test, body], variables)
         return branches.branch(going.formula, test, lambda: False, site._replace(dead=()))
 
-    if capture is None or scope.in_formula() or capture.options.joins or body.__code__ in capture.options.unrolled:
+    if capture is None or scope.in_formula() or capture.options.unrolls or body.__code__ in capture.options.unrolled:
         most = capture and len(capture.guards) + 8 * MOST_UNROLLED
         while flag is True and (capture is None or len(capture.guards) <= (most or 0)):
             flag = trip(None)
