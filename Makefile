@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-lowest lint bench clean
+.PHONY: demo test test-lowest lint bench gpu clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -27,6 +27,11 @@ lint: $(VENV)/.installed-lint
 
 bench: $(VENV)/.installed-benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# On a machine with an NVIDIA GPU, whose own Python has pytest, hypothesis, mpmath, ml_dtypes and PyTorch for CUDA.
+gpu:
+	TECOMP_REAL_GPU=1 $(PYTHON) -m pytest tests/gpu $(ARGS)
+	$(PYTHON) -m benchmarks.gpu
 
 clean:
 	rm -rf $(VENV) build dist tecomp.egg-info

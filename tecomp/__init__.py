@@ -9,7 +9,7 @@ from tecomp.api.constants import constant
 from tecomp.api.kernel import Kernel
 from tecomp.api.load import load_module
 from tecomp.api.loop_program import auto_schedule, lower
-from tecomp.compat import TVMError, context, cpu, device, tir, topi
+from tecomp.compat import TVMError, context, cpu, cuda, device, gpu, tir, topi
 from tecomp.driver.grad import grad, value_and_grad
 from tecomp.driver.jacobian import hessian, jacobian
 from tecomp.driver.jit import jit
@@ -57,10 +57,12 @@ __all__ = [
     "constant",
     "context",
     "cpu",
+    "cuda",
     "device",
     "export_op_library",
     "get_num_threads",
     "get_op",
+    "gpu",
     "grad",
     "hessian",
     "infer_shapes",

@@ -6,6 +6,7 @@ Native code needs POSIX too: threads in runtime/pool.ll, and signals in runtime/
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import math
 import os
 import sys
@@ -27,6 +28,11 @@ def around_fork(
     in_child: Callable[[], object],
 ) -> None:
     os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
+
+
+def cuda_library() -> ctypes.CDLL:
+    """NVIDIA's driver. Raises OSError if there is none."""
+    return ctypes.CDLL("libcuda.so.1")
 
 
 def user_cache_folder() -> Path:

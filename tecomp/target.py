@@ -1,4 +1,4 @@
-"""The CPUs that code is made for: their vector width, registers and caches, and whether this machine can run it.
+"""The CPUs and GPUs that code is made for: their vectors, registers and caches, and whether this machine can run it.
 
 LLVM ends the process on a CPU name that it does not know, so every name is checked against the tables here.
 """
@@ -24,11 +24,24 @@ LINE_BYTES = 64
 class Target:
     text: str  # as the user wrote it, so that "llvm" still means the local CPU when a stored kernel travels
     triple: str
-    arch: str  # "x86_64" or "aarch64"
+    arch: str  # "x86_64" or "aarch64"; "nvptx64" for a `device`
     cpu: str
     features: str  # LLVM's string
     l1_bytes: int
     l2_bytes: int
+    gpu: str = ""  # such as "sm_75": the loops run there, and the CPU only launches them
+
+    @lazy
+    def device(self) -> Target:
+        """What the loops run on."""
+        if not self.gpu:
+            return self
+        features = f"+ptx{_GPUS[self.gpu]}"
+        return Target(self.text, "nvptx64-nvidia-cuda", "nvptx64", self.gpu, features, 64 * KIB, 4096 * KIB)
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.arch == "nvptx64"
 
     @lazy
     def enabled(self) -> frozenset[str]:
@@ -45,11 +58,11 @@ class Target:
     @property
     def registers(self) -> int:
         """How many vector registers there are."""
-        return 32 if self.avx512 or self.arch == "aarch64" else 16
+        return 32 if self.avx512 or self.arch != "x86_64" else 16
 
     @property
     def fma(self) -> bool:
-        return self.arch == "aarch64" or "fma" in self.enabled
+        return self.arch != "x86_64" or "fma" in self.enabled
 
     @property
     def adds_apart(self) -> bool:
@@ -74,12 +87,12 @@ class Target:
     @property
     def rounding(self) -> bool:
         """Whether floor, ceil, trunc and round-to-even are instructions."""
-        return self.arch == "aarch64" or "sse4.1" in self.enabled
+        return self.arch != "x86_64" or "sse4.1" in self.enabled
 
     @property
     def half_casts(self) -> bool:
         """Whether casts between float16 and float32 are instructions."""
-        return self.arch == "aarch64" or "f16c" in self.enabled
+        return self.arch != "x86_64" or "f16c" in self.enabled
 
     def obstacle(self) -> str | None:
         """Why this machine cannot run the code, or None if it can."""
@@ -140,6 +153,8 @@ _CPUS = {
         **_rows("apple-m1 apple-m2 apple-m3 apple-m4", _NEON, 128, 4096),
     },
 }
+# Each with the oldest version of PTX that has it. A driver compiles PTX for any later GPU too.
+_GPUS = {"sm_75": 63, "sm_80": 70, "sm_86": 71, "sm_87": 74, "sm_89": 78, "sm_90": 78, "sm_100": 86, "sm_120": 87}
 _BASELINE = {"x86_64": "x86-64", "aarch64": "generic"}
 _ARCHES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _LINUX = re.compile(r"(\w+-)?linux(-gnu)?")  # any vendor: "pc", "unknown", "conda", "redhat"
@@ -176,10 +191,19 @@ def host_target() -> Target:
     return replace(target, l1_bytes=caches.get(1) or target.l1_bytes, l2_bytes=caches.get(2) or target.l2_bytes)
 
 
+def _with_gpu(text: str) -> Target:
+    found = re.fullmatch(r"\s*cuda(?:\s+--?arch=(\w+))?\s*", text)
+    if not found or (gpu := found[1] or next(iter(_GPUS))) not in _GPUS:
+        raise LibraryError(f'unknown GPU in target {text!r}; give "cuda", or "cuda -arch=" with {", ".join(_GPUS)}')
+    return replace(host_target(), text=text, gpu=gpu)
+
+
 def parse_target(text: object) -> Target:
-    """The target for `llvm`, with any of `-mcpu=`, `-mtriple=` (or `-target=`) and `-mattr=`."""
-    if not isinstance(text, str) or text.split()[:1] != ["llvm"]:
-        raise LibraryError(f'unknown target {text!r}: tecomp makes CPU code, for "llvm" or "llvm -mcpu=NAME"')
+    """`llvm` may have `-mcpu=`, `-mtriple=` (or `-target=`) and `-mattr=`, and `cuda` may have `-arch=`."""
+    if not isinstance(text, str) or text.split()[:1] not in (["llvm"], ["cuda"]):
+        raise LibraryError(f'unknown target {text!r}: choose "llvm", "llvm -mcpu=NAME" or "cuda"')
+    if text.split()[0] == "cuda":
+        return _with_gpu(text)
     options = {}
     for word in text.split()[1:]:
         option, _, value = word.lstrip("-").partition("=")

@@ -90,6 +90,7 @@ from tecomp.lang.te import (
     var,
 )
 from tecomp.schedule.handles import create_schedule
+from tecomp.schedule.thread_axes import thread_axis
 
 __all__ = [
     "Tensor",
@@ -175,6 +176,7 @@ __all__ = [
     "sum",
     "tan",
     "tanh",
+    "thread_axis",
     "to_sympy",
     "trunc",
     "truncdiv",

@@ -46,7 +46,7 @@ def folded(definition: Definition, target: Target, kernel: Callable[[Definition]
     """It has the same arguments and results. Stages with directives of the user's stay as they are."""
     if not definition.auto or (definition.script and definition.script.steps):
         return definition
-    tensors = [*[x for x in definition.args if isinstance(x, graph.Tensor)], *[new for _, new in definition.updates]]
+    tensors = definition.tensors
     for x in [*definition.args, *[old for old, _ in definition.updates]]:
         if isinstance(x, graph.Tensor) and isinstance(x.op, graph.Constant):
             raise DefinitionError(f"{definition.name}: {x.op.label} is a constant, so no call can give or change it")
@@ -62,10 +62,7 @@ def folded(definition: Definition, target: Target, kernel: Callable[[Definition]
 
     try:
         with deep_stack:
-            new: dict[Any, Any] = dict(
-                zip(tensors, fold(tensors, target, lambda x: alone([x]).fingerprint(), evaluate), strict=True)
-            )
+            new = fold(tensors, target, lambda x: alone([x]).fingerprint(), evaluate)
     except (BoundsError, ShapeError):  # an error only if a call needs that stage, which the whole graph decides
         return definition
-    args = tuple([new.get(x, x) for x in definition.args])
-    return replace(definition, args=args, script=None, updates=tuple([(x, new[y]) for x, y in definition.updates]))
+    return replace(definition.with_tensors(new), script=None)

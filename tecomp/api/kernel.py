@@ -13,22 +13,23 @@ from typing import Any
 
 from tecomp import progress
 from tecomp.api.constants import folded
+from tecomp.api.device_kernels import for_device
 from tecomp.api.machine import Machine
 from tecomp.api.profile import Profile, profile
 from tecomp.api.timing import Timing, time_calls
 from tecomp.arith.evaluate import evaluate
 from tecomp.calls.arguments import parameters
 from tecomp.calls.caller import Caller
+from tecomp.calls.gpu_caller import GpuCaller
 from tecomp.compiler.listing import Listing
 from tecomp.contract import Contract, counts, derive_contract
 from tecomp.errors import ArgumentError, LibraryError, deep_stack, public
 from tecomp.ir.expr import Var
-from tecomp.ir.graph import Tensor
 from tecomp.ir.printer import Printer
 from tecomp.lazy import lazy
 from tecomp.notebook import rich_view, text_view
+from tecomp.runtime.device import as_device
 from tecomp.runtime.llvm import assembly
-from tecomp.runtime.ndarray import as_device
 from tecomp.storage import kernels
 from tecomp.storage.definition import Definition
 from tecomp.storage.export.library import export_library
@@ -62,12 +63,13 @@ class Kernel:
 
     def __init__(self, definition: Definition, *, fold: bool = True) -> None:
         self._target = parse_target(definition.target)
+        definition = for_device(definition, "cuda" if self._target.gpu else "cpu")
         if fold:
             definition = folded(definition, self._target, functools.partial(Kernel, fold=False))
         self._definition = definition
         with progress.step(f"checking the bounds of {definition.name}"):
             self._contract = _contract_of(definition)
-        self._caller = Caller(definition, self._contract, self._target)
+        self._caller = (GpuCaller if self._target.gpu else Caller)(definition, self._contract, self._target)
         if definition.script is not None and definition.script.steps:
             self._caller.executable.check_schedule()
         self.__call__ = self._caller.executable.entry.function(self._caller.call)
@@ -90,16 +92,18 @@ class Kernel:
     def get_source(self, kind: str = "ll") -> str:
         """The code for large, contiguous arrays: as `"loops"`, as LLVM IR (`"ll"`) or as assembly (`"asm"`).
 
+        A GPU's assembly is `"ptx"` too.
+
         >>> A = te.placeholder((te.var("n"),))
         >>> "fadd" in tecomp.build([A, A + 1]).get_source()
         True
         """
-        if kind not in ("loops", "ll", "asm"):
-            raise ArgumentError(f'a kernel\'s source is "loops", "ll" or "asm", not {kind!r}')
+        if kind not in ("loops", "ll", "asm", *["ptx"] * bool(self._target.gpu)):
+            raise ArgumentError(f'a kernel\'s source is "loops", "ll" or "asm", and a GPU\'s "ptx", not {kind!r}')
         if kind == "loops":
             return self._listing.loops()
         source = self._listing.llvm()
-        return source if kind == "ll" else assembly(source, self._target)
+        return source if kind == "ll" else assembly(source, self._target.device)
 
     @public
     def explain(self) -> str:
@@ -125,7 +129,7 @@ class Kernel:
     @lazy
     def _notes(self) -> list[str]:
         with deep_stack:
-            loops = sequential_loops(prune_outputs(_tensors(self._definition)))
+            loops = sequential_loops(prune_outputs(self._definition.tensors))
             return [*{f"{loop.location}: this loop is sequential, since {why}": None for loop, why in loops}]
 
     @lazy
@@ -170,7 +174,9 @@ class Kernel:
             call()
             values, size = self._caller.measure(*args, **named)
             flops = counts.flops(self._contract)
-            results = time_calls(call, number, repeat, min_repeat_ms / 1000)
+            results = time_calls(
+                call, number, repeat, min_repeat_ms / 1000, lambda: self._caller.finish(*args, **named)
+            )
             return Timing(results, None if flops is None else evaluate(flops, values), size)
 
         return evaluator
@@ -210,17 +216,10 @@ class Kernel:
 _MACHINE = Machine(Kernel)
 
 
-def _tensors(definition: Definition) -> list[Tensor]:
-    return [*[arg for arg in definition.args if isinstance(arg, Tensor)], *[new for _, new in definition.updates]]
-
-
 def _contract_of(definition: Definition) -> Contract:
-    args, updates, tensors = definition.args, definition.updates, _tensors(definition)
     if definition.auto and not definition.script:
-        new = dict(zip(tensors, improve_loops(tensors), strict=True))
-        args = tuple([new[arg] if isinstance(arg, Tensor) else arg for arg in args])
-        updates = tuple([(array, new[result]) for array, result in updates])
-    return derive_contract(args, definition.name, updates)
+        definition = definition.with_tensors(improve_loops(definition.tensors))
+    return derive_contract(definition.args, definition.name, definition.updates)
 
 
 def _headline(contract: Contract) -> str:

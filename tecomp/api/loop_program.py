@@ -40,7 +40,8 @@ class LoopProgram:
     def __init__(self, args: Arguments, script: Script | None, name: str | None = None) -> None:
         self._args, self._script, self._name = args, script, DEFAULT_NAME if name is None else name
         name = "main" if name is None else name
-        self._procedure = _whole_plan(args, script, auto=False, target="llvm", name=name).readable(name)
+        target = "cuda" if script and any(step.directive == "bind" for step in script.steps) else "llvm"
+        self._procedure = _whole_plan(args, script, auto=False, target=target, name=name).readable(name)
 
     def show(self) -> None:
         """Print the loops."""

@@ -67,13 +67,17 @@ def duration(seconds: float) -> str:
     return f"{figure(seconds / scale)} {unit}"
 
 
-def time_calls(call: Callable[[], object], number: int, repeat: int, least_seconds: float) -> tuple[float, ...]:
-    """`number` grows until a repeat lasts `least_seconds`."""
+def time_calls(
+    call: Callable[[], object], number: int, repeat: int, least_seconds: float, finish: Callable[[], object] = tuple
+) -> tuple[float, ...]:
+    """`number` grows until a repeat lasts `least_seconds`. `finish` waits for the calls that were made."""
     results: list[float] = []
     while len(results) < repeat:
+        finish()
         start = time.perf_counter()
         for _ in itertools.repeat(None, number):
             call()
+        finish()
         elapsed = max(time.perf_counter() - start, 1e-9)
         if elapsed >= least_seconds:
             results.append(elapsed / number)

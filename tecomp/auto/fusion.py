@@ -47,7 +47,7 @@ class Traits(Protocol):
         """Whether it costs about as little as padding."""
 
 
-class _LoopTraits(Traits):
+class LoopTraits(Traits):
     def __init__(self, stage_loops: Mapping[Stage, StageLoops], frugal: bool) -> None:
         self._works, self.frugal = stage_loops, frugal
 
@@ -65,7 +65,7 @@ def fuse_rows(
     stage_loops: Mapping[Stage, StageLoops], sites: ReadSites, stored: Collection[Stage], frugal: bool
 ) -> None:
     """`stage_loops` has consumers first. Each is left with the loops that lie inside the shared ones."""
-    traits = _LoopTraits(stage_loops, frugal)
+    traits = LoopTraits(stage_loops, frugal)
     for group in row_groups(
         list(stage_loops), sites, stored, traits, lambda group: frugal or _pays(group, stage_loops)
     ):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tecomp.auto import contractions, reductions, transposed_output
 from tecomp.auto.fusion import ReadSites, fuse_halos, fuse_rows
+from tecomp.auto.gpu.scheduler import schedule_for_gpu
 from tecomp.auto.inlining import inline
 from tecomp.auto.maps import schedule_map, schedule_scatter
 from tecomp.auto.pinning import bound_rows, pin_sizes
@@ -28,7 +29,8 @@ from tecomp.target import Target
 def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, decide: Decide, frugal: bool) -> None:
     """Beside stages with directives, the others are stored whole. If `frugal`, rows are fused wherever they can be."""
     pin_sizes(schedule, schedule.order(outputs), decide)
-    bound_rows(schedule, schedule.order(outputs), decide, target.vector_bytes)
+    if not target.is_gpu:
+        bound_rows(schedule, schedule.order(outputs), decide, target.vector_bytes)
     context = Context(schedule, target, SizeQuestions(schedule.facts, decide))
     by_hand = bool(schedule.steps)
     if by_hand:
@@ -39,17 +41,17 @@ def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, deci
             _total_by_rows(schedule, schedule.producers[outputs[0]])
         sites, stored = choose_stored(schedule, outputs)
         stages = list(sites)
+    stages = [stage for stage in stages if isinstance(stage.op, Compute | Scatter)]
+    if target.is_gpu:
+        return schedule_for_gpu(context, stages, *(({}, ()) if by_hand else (sites, stored)))
     inliner = Inliner(schedule)
-    stage_loops = {
-        stage: StageLoops(context, stage, inliner.formula(stage))
-        for stage in stages
-        if isinstance(stage.op, Compute | Scatter)
-    }
+    stage_loops = {stage: StageLoops(context, stage, inliner.formula(stage)) for stage in stages}
     if not by_hand:
         fuse_rows(stage_loops, sites, stored, frugal)
         fuse_halos(stage_loops, sites, stored)
     for loops in reversed(stage_loops.values()):
         _schedule(loops, inliner, may_factor=loops.threads)
+    return None
 
 
 def choose_stored(schedule: Schedule, outputs: Sequence[Tensor]) -> tuple[ReadSites, set[Stage]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,8 +34,8 @@ def parameters(contract: Contract, with_outputs: bool) -> tuple[Tensor | Var, ..
 class Parameters:
     """Takes calls apart for one kernel."""
 
-    def __init__(self, contract: Contract) -> None:
-        self._contract = contract
+    def __init__(self, contract: Contract, as_array: Callable[[Any], Array | None] = arrays.as_array) -> None:
+        self._contract, self._as_array = contract, as_array
         self.positional = {with_outputs: parameters(contract, with_outputs) for with_outputs in (False, True)}
 
     def match(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Form, dict[Any, Any]]:
@@ -67,7 +67,7 @@ class Parameters:
 
     def array(self, tensor: Tensor, value: Any) -> Array:
         try:
-            array = arrays.as_array(value)
+            array = self._as_array(value)
         except ArgumentError as error:
             raise ArgumentError(f"{describe(tensor)}: {error}") from None
         contract = self._contract

@@ -34,7 +34,7 @@ class Caller:
             tensor: np.asarray(tensor.op.array) for tensor in contract.hidden if isinstance(tensor.op, Placeholder)
         }
         self.executable = Executable(definition, contract, target, self._hidden)
-        self.attempt = self.executable.entry.function()
+        self.attempt: Callable[..., Any] = self.executable.entry.function()
 
     @public
     def call(self, /, *args: Any, **named: Any) -> Any:
@@ -59,13 +59,13 @@ class Caller:
 
     def measure(self, /, *args: Any, **named: Any) -> tuple[dict[Var, Any], int]:
         """The variables of a call, and the bytes in its arrays."""
-        values = self._bind(self._hidden | self._parameters.match(args, named)[1])
+        values = self._bind(self._hidden | self._given(args, named))
         sizes = [(self._contract.shape(tensor, values), tensor.dtype) for tensor in self._contract.arrays]
         return values, sum([math.prod(shape) * dtypes.itemsize(dtype) for shape, dtype in sizes])
 
     def prober(self, /, *args: Any, **named: Any) -> Callable[[bool], dict[Group, Reading]]:
         """`Executable.probe` for a call. Each run writes to copies, so all start from the same values."""
-        given = self._parameters.match(args, named)[1] | self._hidden
+        given = self._given(args, named) | self._hidden
         self._check_target()
         values, rules = self._bind(given), self.executable.rules
         usable = self._usable(given, {})
@@ -80,6 +80,12 @@ class Caller:
             return self.executable.probe(own, values, counting)
 
         return run
+
+    def finish(self, /, *args: Any, **named: Any) -> None:
+        """Wait for the calls that were made with these arguments. On a CPU they have ended already."""
+
+    def _given(self, args: Any, named: Mapping[str, Any]) -> dict[Any, Any]:
+        return self._parameters.match(args, named)[1]
 
     def _check_target(self) -> None:
         if obstacle := self._target.obstacle():
@@ -101,19 +107,20 @@ class Caller:
     def _usable(self, given: Mapping[Any, Any], written: Mapping[Tensor, Array]) -> dict[Any, Any]:
         """The arguments and hidden inputs, with a stand-in for each array that compiled code cannot use in place."""
         usable, rules = dict(given), self.executable.rules
-
-        def is_spoiled(tensor: Tensor, array: Array) -> bool:
-            return tensor not in written and any(
-                arrays.may_overlap(array, other) and not (tensor in rules[by].overwrites and arrays.same(array, other))
-                for by, other in written.items()
-            )
-
         for tensor in usable.keys() & rules.keys():
             array, dtype = usable[tensor], dtypes.to_numpy(tensor.dtype)
-            if not arrays.is_addressable(array) or is_spoiled(tensor, array):
+            if not arrays.is_addressable(array) or self._is_spoiled(tensor, array, written):
                 is_read = rules[tensor].role is not Role.OUTPUT
                 usable[tensor] = np.array(array, dtype, order="C") if is_read else arrays.new_output(array.shape, dtype)
         return usable
+
+    def _is_spoiled(self, tensor: Tensor, array: Array, written: Mapping[Tensor, Array]) -> bool:
+        """Whether the call could overwrite an input before it has read it."""
+        rules = self.executable.rules
+        return tensor not in written and any(
+            arrays.may_overlap(array, other) and not (tensor in rules[by].overwrites and arrays.same(array, other))
+            for by, other in written.items()
+        )
 
     def _run(self, form: Form, usable: Mapping[Any, Any], is_native: bool) -> Any:
         contract = self._contract

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 from tecomp import progress
 from tecomp.arith.evaluate import evaluator
 from tecomp.calls.arguments import Form, parameters
-from tecomp.codegen.module import emit_module
 from tecomp.compiler.binder import BINDER, binder
+from tecomp.compiler.machine_code import compiled, loaded
 from tecomp.compiler.probes import Group, Probes, Reading
 from tecomp.compiler.steps import RUN, lower_program
 from tecomp.compiler.variants import Variants, variants_of
@@ -24,14 +24,15 @@ from tecomp.ir.expr import FALSE, Expr, Var
 from tecomp.ir.graph import Callback, Operation, Tensor
 from tecomp.ir.program import Program
 from tecomp.lazy import lazy
-from tecomp.runtime import interrupts, pool
+from tecomp.runtime import interrupts
 from tecomp.runtime.array_rules import ArrayRule, array_rules
 from tecomp.runtime.arrays import Array, may_overlap
 from tecomp.runtime.cache import cached
 from tecomp.runtime.callbacks import Callbacks
+from tecomp.runtime.cuda import requests
 from tecomp.runtime.entry import Entry
 from tecomp.runtime.frames import CallFrame
-from tecomp.runtime.llvm import COMPILING, Library, compile_object
+from tecomp.runtime.llvm import COMPILING, Library
 from tecomp.runtime.variant_table import compilation_failure
 from tecomp.storage.definition import Definition
 from tecomp.target import Target
@@ -58,9 +59,9 @@ class Executable:
         self._slots = CallFrame(contract.arrays, contract.variables, contract.inner_variables)
         self._sites: dict[int, int] = {}  # the program's, once there is one
         self._fail = public(functools.partial(_raise_failure, contract, self._slots, self._sites))
-        self.entry = Entry(self._slots, hidden, self._fail)
+        self.entry = Entry(self._slots, {} if target.gpu else hidden, self._fail)
         calls_python = any(isinstance(op, Callback) for op in all_operations(contract.operations))
-        self._native = self.entry.available and not calls_python and not recomputed
+        self._native = self.entry.available and not (calls_python or recomputed or target.gpu)
         self._libraries: dict[Form, Library] = {}
 
     @lazy
@@ -117,18 +118,20 @@ class Executable:
     def _probed(self) -> tuple[Probes, Library]:
         with COMPILING, progress.step(f"compiling {self._definition.name} with clocks"):
             procedure = lower_program(self.program, self._slots, self._target, probes := Probes(self._slots))
-            code = compile_object(emit_module({RUN: procedure}, self._target), self._target)
+            code = compiled({RUN: procedure}, self._target)
             return probes, self._linked(code, [RUN])
 
     def _linked(self, code: bytes, names: Sequence[str]) -> Library:
         tables = {frame.FUNCTION_TABLE.format(k): each.table.address for k, each in enumerate(self.functions)}
         self._sites.update(self.program.sites)
-        return Library(code, names, tables | pool.imports_for(code))
+        return loaded(code, names, self._target, tables)
 
     def _run(self, library: Library, words: ctypes.Array[ctypes.c_int64]) -> None:
-        callbacks = Callbacks(self.program.callbacks)
+        callbacks = Callbacks(self.program.callbacks, bool(self._target.gpu))
         words[frame.CALLBACK], words[frame.INTERRUPT] = callbacks.address, interrupts.watch()
         status = _PROCEDURE(library[RUN])(words)
+        if self._target.gpu and (error := requests.take_failure()):
+            raise error
         if callbacks.errors:
             raise callbacks.errors.pop()
         if status:
@@ -159,7 +162,7 @@ class Executable:
             procedures[BINDER] = binder(
                 self._contract, self._slots, form.with_outputs, named, in_python=True, declined=self._stores_too_much
             )
-        return compile_object(emit_module(procedures, self._target), self._target)
+        return compiled(procedures, self._target)
 
 
 def _raise_failure(
@@ -168,7 +171,7 @@ def _raise_failure(
     """The error of a program that returned `status`, with its frame at `address`."""
     if status == frame.NOT_COMPILED:
         raise compilation_failure()
-    if status in (frame.INTERRUPTED, frame.CALLBACK_FAILED):  # a callback's own error was raised before this
+    if status in (frame.INTERRUPTED, frame.CALLBACK_FAILED, frame.DEVICE_FAILED):  # their own errors came first
         raise KeyboardInterrupt
     values = slots.values(address)
     if status == frame.OUT_OF_MEMORY:

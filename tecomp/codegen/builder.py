@@ -95,8 +95,8 @@ class Module:
         return self._names[signature_and_body]
 
     def text(self) -> str:
-        width = 8 * self.target.vector_bytes
-        attributes = f'attributes #0 = {{ nounwind "prefer-vector-width"="{width}" "probe-stack"="inline-asm" }}'
+        on_a_cpu = f'"prefer-vector-width"="{8 * self.target.vector_bytes}" "probe-stack"="inline-asm"'
+        attributes = f"attributes #0 = {{ nounwind {'convergent' if self.target.is_gpu else on_a_cpu} }}"
         variables = [f"{name} = internal global {value}" for value, name in self.variables.items()]
         return "\n".join([*variables, *self.declarations.values(), *self.functions, attributes, ""])
 
@@ -272,21 +272,23 @@ class Builder:
             return None
         return self.emit(f"phi {a.type} [{a.text}, %{yes.label}], [{b.text}, %{no.label}]", a.dtype, a.lanes)
 
-    def loop(self, start: Value, stop: Value, body: Callable[[Value], None], steps: int = 16) -> None:
-        """`steps` is a guess, by which LLVM gives out registers.
+    def loop(
+        self, start: Value, stop: Value, body: Callable[[Value], None], steps: int = 16, stride: Value | None = None
+    ) -> None:
+        """`steps` is a guess, by which LLVM gives out registers. With a `stride`, `multiple` does not apply.
 
         The variables are frozen to hide them from LLVM's strength reduction, which would take a third of its time
         and crowd the registers of outer loops. `multiple` does the part of that which pays.
         """
         counter, self.is_busy = Value(self.fresh(), dtypes.INDEX), True
         with self._scope(repeats=True) as scope:
-            scope.variables[constant(1)] = counter, start
+            scope.variables[stride or constant(1)] = counter, start
             body(counter)
             following = [
                 self.emit(f"freeze {self.binary('add', variable, step)}", dtypes.INDEX)
                 for step, (variable, _) in scope.variables.items()
             ]
-            again = self.binary("icmp ne", following[0], stop)
+            again = self.binary("icmp slt" if stride else "icmp ne", following[0], stop)
         ways = f"label %{scope.first}, label %{scope.after}"
         self.line(f"br {self.binary('icmp slt', start, stop)}, {ways}{_odds(steps, 1)}")
         outer = self.scopes[-1]

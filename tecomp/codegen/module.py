@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from tecomp.codegen.builder import POINTER, Module, Value, llvm_type
 from tecomp.codegen.function import FRAME, FunctionWriter
+from tecomp.codegen.gpu.host import HostModule, HostWriter
 from tecomp.codegen.statements import StatementWriter
 from tecomp.errors import deep_stack
 from tecomp.ir import dtypes, frame
@@ -16,11 +17,16 @@ from tecomp.target import Target
 
 def emit_module(programs: Mapping[str, Procedure], target: Target) -> str:
     """The programs are flat, with no complex values and no unrolled loops. The keys are their symbols."""
-    module = Module(target)
+    return write_module(programs, target).text()
+
+
+def write_module(programs: Mapping[str, Procedure], target: Target) -> Module:
+    """For a GPU it is a `HostModule`, which still needs the PTX of its kernels."""
+    module = HostModule(target) if target.gpu else Module(target)
     with deep_stack:
         for symbol, program in programs.items():
             module.functions.append(f"define i64 @{symbol}{_function(module, program)}")
-    return module.text()
+    return module
 
 
 def _function(module: Module, program: Procedure) -> str:
@@ -42,5 +48,6 @@ def _function(module: Module, program: Procedure) -> str:
         return function.at_entry(f"{'fptrunc' if floats else 'trunc'} {value} to {llvm_type(dtype)}", dtype)
 
     function = FunctionWriter(module, parameter)
-    StatementWriter(function).block((*[Let(half, Cast(doubles[half], half.dtype)) for half in halves], *program.body))
+    writer = HostWriter(function, module) if isinstance(module, HostModule) else StatementWriter(function)
+    writer.block((*[Let(half, Cast(doubles[half], half.dtype)) for half in halves], *program.body))
     return function.text("ptr %frame")

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 from tecomp.codegen.builder import Builder, Value, constant, llvm_type
+from tecomp.codegen.gpu.library import call_library
 from tecomp.codegen.math import expand
 from tecomp.ir import dtypes
 from tecomp.ir.costs import multiplied_exponent
@@ -100,10 +101,12 @@ def _float(builder: Builder, op: str, *operands: Value) -> Value:
             return builder.select(builder.binary("fcmp olt" if op == "lesser" else "fcmp ogt", a, b), a, b)
         case "min" | "max":
             return _extreme(builder, op, a, b)
-        case "libm_jn" | "libm_yn":
-            return _each_lane(builder, op.removeprefix("libm_"), [builder.convert("fptosi", a, "int32"), b])
-    name = ("fmod" if op == "truncmod" else op.removeprefix("libm_")) + "f" * (a.dtype == "float32")
-    return _each_lane(builder, name, operands)
+    name = "fmod" if op == "truncmod" else op.removeprefix("libm_")
+    if builder.target.is_gpu:
+        return call_library(builder, name, list(operands))
+    if name in ("jn", "yn"):
+        return _each_lane(builder, name, [builder.convert("fptosi", a, "int32"), b])
+    return _each_lane(builder, name + "f" * (a.dtype == "float32"), operands)
 
 
 def _each_lane(builder: Builder, name: str, operands: Sequence[Value]) -> Value:

@@ -114,7 +114,7 @@ class StatementWriter:
             f.innermost = loop.var if innermost else None
             self.block(body)
             f.innermost = None
-            if self._polling.polls(loop):
+            if not f.target.is_gpu and self._polling.polls(loop):
                 f.poll()
 
         f.stores.update(written(body))
@@ -150,7 +150,7 @@ class StatementWriter:
         sizes = [make.constant(size) for size in buffer.shape]
         size = None if None in sizes else math.prod([max(size or 0, 0) for size in sizes]) * itemsize
         fits = size is not None and size <= _STACK_BUFFER_BYTES and f.stack_bytes + size <= _STACK_BYTES
-        if fits or buffer.scope == "registers":
+        if (fits and not f.target.gpu) or buffer.scope == "registers":
             f.stack_bytes += (size or 0) * (buffer.scope != "registers")
             f.bind(buffer, f.at_entry(f"alloca [{size} x i8], align {_ALIGNMENT}", POINTER), depth=0)
             return

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tecomp.arith.facts import Facts
 from tecomp.ir import dtypes, make
 from tecomp.ir.graph import Callback, Scan, Tensor
-from tecomp.ir.loops import Allocate, Block, Buffer, For, Procedure, blocks
+from tecomp.ir.loops import GPU_AXES, Allocate, Block, Buffer, For, Launch, Procedure, blocks
 from tecomp.ir.printer import format_expr, format_shape
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
@@ -46,6 +46,7 @@ def _describe(stage: Stage) -> str:
     facts = {
         "tiled along": ", ".join(split),
         "threaded over": marked("parallel"),
+        **{f"{axis} over": marked(axis) for axis in GPU_AXES},
         "vectorized over": marked("vectorized"),
         "unrolled over": marked("unrolled"),
         "operands packed at": ", ".join([pack.at.name for pack in stage.packs]),
@@ -58,6 +59,10 @@ def _scratch(block: Block, facts: Facts, private: bool) -> list[str]:
     for stmt in block:
         if isinstance(stmt, Allocate) and stmt.buffer.scope == "scratch":
             lines.append(describe_buffer(stmt.buffer, facts) + " a thread" * private)
+        if isinstance(stmt, Allocate) and stmt.buffer.scope == "shared":
+            lines.append(describe_buffer(stmt.buffer, facts) + " of a block's shared memory")
         for inner in blocks(stmt):
-            lines += _scratch(inner, facts, private or (isinstance(stmt, For) and stmt.kind == "parallel"))
+            lines += _scratch(
+                inner, facts, private or isinstance(stmt, Launch) or (isinstance(stmt, For) and stmt.kind == "parallel")
+            )
     return lines

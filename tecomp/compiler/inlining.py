@@ -37,7 +37,7 @@ def inlined(
 ) -> tuple[Expr, Block] | None:
     """A condition, and statements that do the work of the call wherever it holds. None if the function is not small."""
     nests = _nests(step.function)
-    if nests is None:
+    if nests is None or target.gpu:
         return None
     constant = [math.prod([make.constant(extent) or 1 for extent in nest]) for nest in nests]
     varying = [[extent for extent in nest if extent.free] for nest in nests]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 
 from tecomp.arith.facts import Facts
-from tecomp.codegen.module import emit_module
+from tecomp.codegen.gpu.host import HostModule
+from tecomp.codegen.module import write_module
 from tecomp.compiler.explanation import describe_buffer, explain
 from tecomp.compiler.plan import typical_plan
 from tecomp.errors import deep_stack
@@ -27,8 +28,10 @@ class Listing:
             return "\n\n".join([*texts, *[format_program(program)] * (len(program.steps) > 1 or bool(program.regions))])
 
     def llvm(self) -> str:
+        """For a GPU, that of the kernels."""
         variants = [plan.variant(plan.answers) for plan in self._plans.values()]
-        return emit_module({f"tecomp_variant{number}": each for number, each in enumerate(variants)}, self._target)
+        module = write_module({f"tecomp_variant{number}": each for number, each in enumerate(variants)}, self._target)
+        return (module.device if isinstance(module, HostModule) else module).text()
 
     def explanation(self) -> str:
         program, calls = self._program, Counter([step.function.key for step in self._program.calls])

@@ -18,7 +18,7 @@ from tecomp.ir.script import Script
 from tecomp.lazy import lazy
 from tecomp.lowering.arguments import Layout, argument_buffers
 from tecomp.lowering.assumptions import Assume, assume_nothing
-from tecomp.lowering.pipeline import readable, run_passes
+from tecomp.lowering.pipeline import GPU_PASSES, PASSES, readable, run_passes
 from tecomp.lowering.stages import lower_stages
 from tecomp.runtime.frames import FunctionFrame
 from tecomp.schedule.replay import replay
@@ -38,11 +38,12 @@ class Plan:
     nests: Procedure
     stages: list[list[Stage]]  # of each top-level nest
     slots: FunctionFrame
+    target: Target
 
     @lazy
     def optimized(self) -> Procedure:
         with deep_stack:
-            return run_passes(self.nests, self.schedule.facts)
+            return run_passes(self.nests, self.schedule.facts, GPU_PASSES if self.target.gpu else PASSES)
 
     def variant(self, conditions: Sequence[Expr]) -> Procedure:
         """Ready for code generation. It declines a call with other layouts, or one that fails the conditions."""
@@ -99,11 +100,11 @@ def plan(
         if function.in_place:
             schedule.keep_base(function.outputs[0])
         if function.auto:
-            complete(schedule, function.outputs, target, recorded, function.frugal)
+            complete(schedule, function.outputs, target.device, recorded, function.frugal)
         callbacks = {op: make.add(slots.first_callback, number) for number, op in enumerate(function.callbacks)}
-        body, stages = lower_stages(schedule, buffers, callbacks, target, assume)
+        body, stages = lower_stages(schedule, buffers, callbacks, target.device, assume)
         nests = Procedure("variant", (*buffers.values(), *slots.scalars), body)
-        return Plan(function, schedule, tuple(layouts), tuple(answers), nests, stages, slots)
+        return Plan(function, schedule, tuple(layouts), tuple(answers), nests, stages, slots, target)
 
 
 def typical_plan(function: Function, target: Target) -> Plan:

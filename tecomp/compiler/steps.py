@@ -22,6 +22,7 @@ from tecomp.ir.loops import (
     Break,
     Buffer,
     Dispatch,
+    Download,
     Fail,
     For,
     Free,
@@ -61,7 +62,7 @@ class _Lowering:
         self._numbers = {key: number for number, key in enumerate(program.functions)}
         self._callees = {key: FunctionFrame(function) for key, function in program.functions.items()}
         sizes = [len(program.functions[key].arrays) + len(callee.scalars) for key, callee in self._callees.items()]
-        self._passed = scratch("arguments", dtypes.INDEX, [Const(frame.HEADER + max(sizes, default=0))])
+        self._passed = scratch("arguments", dtypes.INDEX, [Const(frame.HEADER + max(sizes, default=0))], "registers")
         self._first_site = _offsets(program, [len(call.sites) for call in program.calls])
         self._first_callback = _offsets(program, [len(call.function.callbacks) for call in program.calls])
         self._reported = {site: number for number, site in program.sites.items()}
@@ -135,6 +136,9 @@ class _Lowering:
         return For(trip, op.trips, (Let(op.index, make.add(op.start, make.mul(trip, op.step))), *body))
 
     def _scalar(self, home: Tensor, dtype: str) -> tuple[Block, Expr]:
+        if self._target.gpu:
+            copy = scratch(home.name, dtype, (), "registers")
+            return (Allocate(copy), Download(copy, self._buffers[home])), Load(copy, (ZERO,))
         view = scratch(home.name, dtype, (), "argument")
         return (Alias(view, self._buffers[home]),), Load(view, (ZERO,))
 

@@ -8,16 +8,16 @@ from typing import Any
 
 from tecomp import progress
 from tecomp.arith.evaluate import evaluator
-from tecomp.codegen.module import emit_module
+from tecomp.compiler.machine_code import compiled, loaded
 from tecomp.compiler.plan import Plan, plan, typical_plan
 from tecomp.compiler.variant_cache import Variant, cached_variant
 from tecomp.errors import deep_stack
 from tecomp.ir.expr import Expr, Var
 from tecomp.ir.function import Function
 from tecomp.lowering.arguments import Layout
-from tecomp.runtime import cache, pool
+from tecomp.runtime import cache
 from tecomp.runtime.frames import FunctionFrame
-from tecomp.runtime.llvm import COMPILING, Library, compile_object
+from tecomp.runtime.llvm import COMPILING
 from tecomp.runtime.variant_table import VariantTable
 from tecomp.target import Target
 
@@ -68,7 +68,7 @@ class Variants:
                 variant = cached_variant(
                     self._function, self._target, layouts, holds, lambda: self._compile(layouts, holds)
                 )
-            library = Library(variant.code, [VARIANT], pool.imports_for(variant.code))
+            library = loaded(variant.code, [VARIANT], self._target, {})
             self.table.add(library[VARIANT], library)
             self._loaded.append((layouts, variant.conditions))
 
@@ -82,5 +82,4 @@ class Variants:
                 return condition.free <= steady and bool(holds(condition))
 
             chosen = plan(self._function, self._target, layouts, lambda question, default: bool(holds(question)), grant)
-        source = emit_module({VARIANT: chosen.variant(chosen.answers)}, self._target)
-        return Variant(chosen.answers, compile_object(source, self._target))
+        return Variant(chosen.answers, compiled({VARIANT: chosen.variant(chosen.answers)}, self._target))

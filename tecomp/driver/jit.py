@@ -16,6 +16,7 @@ from typing import Any, SupportsIndex, overload
 from tecomp.api.kernel import Kernel
 from tecomp.api.profile import Profile
 from tecomp.driver.explanation import Explanation
+from tecomp.driver.on_gpu import has_gpu_arrays, with_proxies
 from tecomp.driver.routes import Attempts, Route, with_attempt
 from tecomp.driver.standalone import standalone
 from tecomp.driver.trace import Trace, TracedCall, finished
@@ -65,7 +66,7 @@ class JitFunction(Inlined):
                 raise DefinitionError(
                     f"static names {name!r}, which is not a parameter of {self._name}{self._signature}"
                 )
-        self._history = History()
+        self._history, self._options = History(), Options(strict=strict)
         self._traces: dict[tuple[str, ...], tuple[Trace, ...]] = {}  # by the parameters given, the latest first
         self._latest: Callable[..., Any] = lambda *args: NotImplemented  # spares most calls the tables below
         self._direct: dict[tuple[type, ...], Attempts] = {}  # by the types of the arguments, if each is a parameter
@@ -122,13 +123,16 @@ class JitFunction(Inlined):
         """The trace that would serve a call, and its kernel's arguments."""
         if joining.has_symbols(arguments):
             raise ArgumentError(f"{self._name} needs real arrays for this, not tensors")
+        if has_gpu_arrays(arguments):
+            prepared: tuple[Trace, Sequence[Any]] = with_proxies(self._for_gpu._prepared, arguments)
+            return prepared
         with suspended():
             for pins_ones in (False, True):
                 for trace in self._traces.get(tuple(arguments), ()):
                     operands = trace.operands(*arguments.values())
                     if operands is not NotImplemented and trace.accepts(operands):
                         return trace, operands
-                trace, traced = self._trace(arguments, Options(strict=self._strict, pins_ones=pins_ones))
+                trace, traced = self._trace(arguments, self._options._replace(pins_ones=pins_ones))
                 if trace.accepts(operands := traced.operands()):
                     break
         return trace, operands
@@ -155,7 +159,16 @@ class JitFunction(Inlined):
         if joining.has_symbols(arguments):
             return joining.call(self, args, kwargs, self._function)
         with suspended():
+            if has_gpu_arrays(arguments):
+                return with_proxies(lambda given: self._for_gpu._serve(given, lambda trace: None), arguments)
             return self._serve(arguments, functools.partial(self._keep_warm, args, kwargs))
+
+    @lazy
+    def _for_gpu(self) -> JitFunction:
+        """A twin that keeps the traces for a GPU."""
+        twin = JitFunction(self._function, self._static_parameters, self._strict)
+        twin._options = twin._options._replace(on_gpu=True)
+        return twin
 
     def _serve(self, arguments: dict[str, Any], keep_warm: Callable[[Trace], None]) -> Any:
         names, tried = tuple(arguments), set[Trace]()
@@ -175,7 +188,7 @@ class JitFunction(Inlined):
                     return result
             with self._locks.setdefault(os.getpid(), threading.RLock()):
                 if tried.issuperset(self._traces.get(names, ())):  # else another thread has just traced it
-                    trace, traced = self._trace(arguments, Options(strict=self._strict, pins_ones=bool(refusal)))
+                    trace, traced = self._trace(arguments, self._options._replace(pins_ones=bool(refusal)))
         try:
             result = traced.complete()
         except ShapeError:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from tecomp.api.kernel import Kernel
+from tecomp.driver.on_gpu import has_gpu_arrays
 from tecomp.errors import DefinitionError
-from tecomp.frontends.python import dispatch, failures, inputs, joining, outside, tracing, unused
+from tecomp.frontends.python import dispatch, failures, joining, outside, tracing, unused
 from tecomp.frontends.python.arrays import Array
 from tecomp.frontends.python.capture import Capture, History, Options
 from tecomp.frontends.python.numbers import DTYPES, Number
@@ -21,6 +22,8 @@ from tecomp.ir.expr import Var
 from tecomp.lang import te
 from tecomp.lang.tensor import wrap
 from tecomp.ops.operands import as_tensor, is_array
+from tecomp.runtime.arrays import as_array
+from tecomp.runtime.ndarray import on_gpu
 from tecomp.storage.definition import Definition
 
 
@@ -45,8 +48,9 @@ def standalone(
         roots = requiring(own_stages([tensor.node for tensor in checked]), capture.requirements)
         pairs = tuple(zip(updates, roots[len(leaves) :], strict=False))
         outputs = [*roots[: len(leaves)], *roots[len(leaves) + len(pairs) :]]
-        return Definition((*given.parameters, *outputs), None, True, "llvm", name, pairs)
+        return Definition((*given.parameters, *outputs), None, True, target, name, pairs)
 
+    target = "cuda" if has_gpu_arrays(arguments) else "llvm"
     return Kernel(tracing.captured(History(), Options(joins=True), run))
 
 
@@ -69,7 +73,8 @@ class _Parameters:
             )
         if not (is_array(leaf) or isinstance(leaf, np.generic)):
             return outside.held(leaf)
-        array = np.asarray(leaf) if isinstance(leaf, np.generic) else inputs.real_array(leaf)
+        array = remote.outline if (remote := on_gpu(leaf)) else as_array(leaf)
+        assert array is not None
         shape = [size if size == 1 else te.size_var(f"{name}.shape[{axis}]") for axis, size in enumerate(array.shape)]
         tensor = te.placeholder(shape, array.dtype.name, name=name)
         self.parameters.append(tensor.node)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tecomp.api.kernel import Kernel
 from tecomp.contract.arguments import variables_of, with_cells
+from tecomp.driver.on_gpu import gpu_call
 from tecomp.errors import DefinitionError, ShapeError
 from tecomp.frontends.python import aliasing, outside, tracing, unused
 from tecomp.frontends.python.capture import NO_FAILURE, Capture, retrace
@@ -71,8 +72,12 @@ def finished(capture: Capture, result: Any, name: str) -> tuple[Trace, TracedCal
     counts = [_assignment(store, outputs) for store in once]
     returned = outputs.returned(result, name)  # last, since it may be the kernel's whole tuple
     outputs.close()
+    if capture.options.on_gpu and stores:
+        raise DefinitionError(
+            f"on a GPU, {name} cannot assign to a global, an attribute or a container; return the value"
+        )
     kernel, operands = _kernel(capture, [x.node for x in outputs.tensors], written, name)
-    call.function, call.operands = kernel, tuple(operands)
+    call.function, call.operands = gpu_call(kernel) if capture.options.on_gpu else kernel, tuple(operands)
     late = [*[Step(_expect, guard, name) for guard in capture.expectations], *capture.handovers]
 
     given = gathered(operands)
@@ -86,7 +91,7 @@ def finished(capture: Capture, result: Any, name: str) -> tuple[Trace, TracedCal
 
     def script(is_quick: bool, typed: bool = False) -> Callable[..., Any]:
         text = opening(is_quick, typed)
-        text.attempt(call, kernel._attempt if is_quick else kernel, may_decline=is_quick)
+        text.attempt(call, kernel._attempt if is_quick else call.function, may_decline=is_quick)
         text.compute([*checks, *assignments])
         return text.finish(returned)
 
@@ -143,4 +148,5 @@ def _kernel(
     given |= {var: capture.variables[var] for var in used if var.role == "number" and var in capture.variables}
     extra = roots[len(outputs) + len(written) :]
     pairs = tuple(zip([_node(memory.initial) for memory in written], updates, strict=True))
-    return Kernel(Definition((*given, *news, *extra), None, True, "llvm", name, pairs)), list(given.values())
+    target = "cuda" if capture.options.on_gpu else "llvm"
+    return Kernel(Definition((*given, *news, *extra), None, True, target, name, pairs)), list(given.values())

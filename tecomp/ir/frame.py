@@ -32,8 +32,19 @@ CALLBACK_FAILED = -2
 OTHER_VARIANT = -3  # a variant's answer to a call that is not for it; it has done nothing
 NOT_COMPILED = -4  # no variant took the call, and none could be added
 INTERRUPTED = -5
+DEVICE_FAILED = -6
 
 # A program reaches its function number k through the table `tecomp_function<k>`, of two words: its first variant,
 # and `void missing(void *table, int64 *frame)`, which is asked once to add a variant when none takes a call. A variant
 # is two words too: the next variant or null, and its procedure.
 FUNCTION_TABLE = "tecomp_function{}"
+
+# Code that drives a GPU asks for everything by `void tecomp_device(int64 *words)`. The first word starts as
+# DEVICE_FAILED and becomes the status; the second takes an answer; the third is one of these, before its operands.
+ALLOCATE = 0  # bytes. The answer is the address
+RELEASE = 1  # an address, or 0
+DOWNLOAD = 2  # to, from, bytes
+# The PTX's hash and address, the kernel's number, whether it has checks, 3 counts of blocks, 3 of threads, the number
+# of its parameters, and those. The first is left to be the address of its SITE and DETAIL. The answer is the detail.
+LAUNCH = 3
+KERNEL = "kernel{}"

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
 from tecomp.ir import make
-from tecomp.ir.expr import FALSE, TRUE, ZERO, Expr, Var
+from tecomp.ir.expr import FALSE, TRUE, ZERO, Expr, Reducer, Var
 
-LoopKind = Literal["serial", "parallel", "unrolled", "vectorized"]
-Scope = Literal["argument", "scratch", "registers"]
+BlockAxis = Literal["blockIdx.x", "blockIdx.y", "blockIdx.z"]
+ThreadAxis = Literal["threadIdx.x", "threadIdx.y", "threadIdx.z"]
+# Loops over threads, and the two kinds with one step, last only until `lowering/threads.py`. A "launch" holds what
+# becomes one. All threads of a block take the step of a "together", whatever loops over threads are around it.
+LoopKind = Literal["serial", "parallel", "unrolled", "vectorized", "launch", "together", BlockAxis, ThreadAxis]
+Scope = Literal["argument", "scratch", "registers", "shared"]
+
+BLOCK_AXES: tuple[BlockAxis, ...] = get_args(BlockAxis)
+THREAD_AXES: tuple[ThreadAxis, ...] = get_args(ThreadAxis)
+GPU_AXES: tuple[LoopKind, ...] = (*BLOCK_AXES, *THREAD_AXES)
+THREAD_IDS = tuple([Var(axis, nonnegative=True) for axis in THREAD_AXES])  # every `Launch` defines them
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +34,7 @@ class Buffer:
     shape: tuple[Expr, ...]
     strides: tuple[Expr, ...]
     # "registers": small, of constant shape, and subscripted by constants once loops are unrolled.
+    # "shared": of constant shape, and one for each block of a GPU's threads.
     scope: Scope = "scratch"
     # Whole vectors always fit along the last axis, and the lanes that a tail leaves idle belong to nobody.
     padded: bool = False
@@ -45,7 +55,7 @@ class For:
 
     An unrolled or a vectorized loop starts at 0, and its extent is at most the constant `bound`. A vectorized
     loop is one vector of `bound` lanes, masked to its extent, and holds no other loop. After
-    `simplify`, that extent is at least 1.
+    `simplify`, that extent is at least 1. A loop over threads has a `bound` if its extent has a constant one.
     """
 
     var: Var
@@ -165,9 +175,48 @@ class Transpose:
     row: Var
 
 
+@dataclass(frozen=True)
+class Launch:
+    """Runs on a GPU, in blocks of these many threads. Any number of blocks gives the same result."""
+
+    threads: tuple[int, ...]
+    body: Block
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """No thread of a block goes on before all are here."""
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """Swaps the one element of a thread's own buffer with that of the thread whose number differs by this one bit."""
+
+    buffer: Buffer
+    distance: int
+
+
+@dataclass(frozen=True)
+class Combine:
+    """Each thread's `totals`, of rank 0, become those of all threads along an axis. Until `lowering/threads.py`."""
+
+    axis: LoopKind
+    totals: tuple[Buffer, ...]
+    reducer: Reducer
+
+
+@dataclass(frozen=True)
+class Download:
+    """Copies the first element of `source`, which is on a GPU, into the CPU's `buffer`."""
+
+    buffer: Buffer
+    source: Buffer
+
+
 Stmt = (
     For | Store | Let | If | Break | Alias | Allocate | Free | Fail | Invoke | Dispatch | Clock | Prefetch | Transpose
-)
+    | Launch | Barrier | Exchange | Combine | Download
+)  # fmt: skip
 Block = tuple[Stmt, ...]
 
 
@@ -181,7 +230,9 @@ class Procedure:
 
 
 def blocks(stmt: Stmt) -> tuple[Block, ...]:
-    return (stmt.body,) if isinstance(stmt, For) else (stmt.then, stmt.otherwise) if isinstance(stmt, If) else ()
+    if isinstance(stmt, (For, Launch)):
+        return (stmt.body,)
+    return (stmt.then, stmt.otherwise) if isinstance(stmt, If) else ()
 
 
 def statements(block: Block) -> Iterator[Stmt]:
@@ -240,7 +291,7 @@ def with_blocks(stmt: Stmt, change: Callable[[Block], Block]) -> Stmt:
         return For(stmt.var, stmt.extent, change(stmt.body), stmt.kind, stmt.bound, stmt.start, stmt.nanoseconds)
     if isinstance(stmt, If):
         return If(stmt.condition, change(stmt.then), change(stmt.otherwise))
-    return stmt
+    return Launch(stmt.threads, change(stmt.body)) if isinstance(stmt, Launch) else stmt
 
 
 def map_statements(block: Block, rule: Callable[[Stmt], Block]) -> Block:
@@ -256,7 +307,7 @@ def written(block: Block) -> set[Buffer]:
     """The buffers that a block may change."""
     found = set()
     for stmt in statements(block):
-        if isinstance(stmt, Store | Allocate | Clock):
+        if isinstance(stmt, (Store, Allocate, Clock, Exchange, Download)):
             found.add(stmt.buffer.view_of or stmt.buffer)
         elif isinstance(stmt, Transpose | Invoke):
             found.add(stmt.tile if isinstance(stmt, Transpose) else stmt.buffers[-1])

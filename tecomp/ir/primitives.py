@@ -65,6 +65,8 @@ PRIMITIVES: dict[str, Primitive] = {
     **_rows("block_size", 4, "i"),
     **_rows("opaque", 1, "f", cost=0),  # a constant whose value LLVM must not see
     **_rows("rarely", 1, "iuf", cost=0),  # marks a `then` branch of the vector math that is skipped if no lane takes it
+    # (x, n): an angle within pi/2 of 0 whose sine is that of x + n pi/2. A GPU has no C library, and uses this.
+    **_rows("sine_angle", 2, "f", cost=200),
     # Calls of the C library, one for each lane, for rare arguments and rare functions.
     **_rows("libm_sin libm_cos libm_tan libm_tgamma libm_lgamma", 1, "f", cost=200),
     **_rows("libm_fmod libm_jn libm_yn", 2, "f", cost=200),

@@ -29,16 +29,21 @@ from tecomp.ir.graph import Tensor
 from tecomp.ir.loops import (
     Alias,
     Allocate,
+    Barrier,
     Block,
     Break,
     Buffer,
     Clock,
+    Combine,
     Dispatch,
+    Download,
+    Exchange,
     Fail,
     For,
     Free,
     If,
     Invoke,
+    Launch,
     Let,
     Prefetch,
     Procedure,
@@ -58,7 +63,6 @@ _INFIX = {
 _COMPARISON, _UNARY, _ATOM = 4, 11, 12
 _LONGEST = 2_000  # characters of one expression; sharing can make its full text exponentially long
 _SHARED_DEPTH = 6  # a repeated subexpression this deep gets a name in a program
-_LOOPS = {"serial": "range", "parallel": "parallel", "unrolled": "unrolled", "vectorized": "vectorized"}
 
 
 class Names:
@@ -163,7 +167,7 @@ class Printer:
                 yield f"{indent}{name} = {self.expr(node, named)}"
                 named[node] = name
             yield indent + self._line(stmt, named)
-            if isinstance(stmt, For):
+            if isinstance(stmt, For | Launch):
                 yield from self.block(stmt.body, indent + "    ")
             elif isinstance(stmt, If):
                 yield from self.block(stmt.then, indent + "    ")
@@ -182,7 +186,7 @@ class Printer:
                     span = f"{text(stmt.start)}, {text(make.add(stmt.start, stmt.extent))}"
                 if stmt.kind == "vectorized" and make.constant(stmt.extent) != stmt.bound:
                     span += f", lanes={stmt.bound}"
-                return f"for {self.name(stmt.var)} in {_LOOPS[stmt.kind]}({span}):"
+                return f"for {self.name(stmt.var)} in {'range' if stmt.kind == 'serial' else stmt.kind}({span}):"
             case Store():
                 return f"{text(Load(stmt.buffer, stmt.indices))} = {text(stmt.value)}"
             case Let():
@@ -206,6 +210,16 @@ class Printer:
                 given = [item for item in stmt.arguments if item is not None]
                 shown = [self.name(item) if isinstance(item, Buffer) else text(item) for item in given]
                 return f"function{stmt.number}({', '.join(shown)})"
+            case Launch():
+                return f"with launch(threads={stmt.threads}):"
+            case Barrier():
+                return "barrier()"
+            case Exchange():
+                return f"exchange({self.name(stmt.buffer)}, {stmt.distance})"
+            case Combine():
+                return f"combine({', '.join(map(self.name, stmt.totals))}, {stmt.axis})"
+            case Download():
+                return f"{self.name(stmt.buffer)}[...] = download({self.name(stmt.source)})"
             case Clock():
                 return f"{self.name(stmt.buffer)}[{stmt.index}] = clock()"
             case Prefetch():

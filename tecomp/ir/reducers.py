@@ -4,9 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Mapping
 
 from tecomp.ir import dtypes
 from tecomp.ir.expr import Call, Cast, Const, Expr, Reducer, Select, Var
+from tecomp.ir.traverse import substitute_all
+
+
+def substituted(reducer: Reducer, values: Mapping[Var, Expr]) -> Reducer:
+    """A user's reducer may mention the stage's axes."""
+    results, identities = [substitute_all(part, values) for part in (reducer.results, reducer.identities)]
+    return Reducer(reducer.kind, reducer.name, reducer.left, reducer.right, results, identities)
 
 
 def _extreme(dtype: str, greatest: bool) -> Const:

@@ -23,6 +23,8 @@ STABLE: dict[str, tuple[str, ...]] = {
     "cache_read": ("int", "stages"),
     "cache_write": (),
     "rfactor": ("axis", "int"),
+    "bind": ("axis", "int"),
+    "share": (),
 }
 EXPERIMENTAL: dict[str, tuple[str, ...]] = {
     "block": ("axis", "int", "int"),

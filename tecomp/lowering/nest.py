@@ -7,11 +7,23 @@ from typing import NamedTuple
 
 from tecomp.ir import limits, make
 from tecomp.ir.expr import Const, Expr, Load, Var
-from tecomp.ir.loops import Block, Buffer, For, Let, LoopKind, Store, guarded, map_expressions
+from tecomp.ir.loops import (
+    BLOCK_AXES,
+    GPU_AXES,
+    THREAD_AXES,
+    Block,
+    Buffer,
+    For,
+    Let,
+    LoopKind,
+    Store,
+    guarded,
+    map_expressions,
+)
 from tecomp.ir.traverse import free_variables, substitute
 from tecomp.lowering.assumptions import Assume, assume_one_block, whole_tiles
 from tecomp.lowering.ragged import even_ranges
-from tecomp.schedule.domain import LeafLoop, LoopDomain, Root, Split
+from tecomp.schedule.domain import Blocks, LeafLoop, LoopDomain, Root, Split
 from tecomp.schedule.formula import Formula, stage_facts
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
@@ -75,17 +87,37 @@ class Nest:
         self.vectors: Var | None = None  # the leaf that counts the vectors of the vectorized axis
         self._split_from: dict[Var, Var] = {}  # for the leaves that no directive made
         self.standing_for = {leaf: leaf for leaf in self.leaves}  # where a directive that names a leaf applies
-        for leaf, kind in stage.kinds.items():
+        self._place_bound_leaves()
+        for leaf, kind in list(self.kinds.items()):
             if kind == "vectorized":
                 self._vectorize(leaf)
             elif kind == "unrolled" and self.constant_capacity(leaf) is None:
                 self.kinds[self._split(leaf, _PARTIAL_UNROLL)[1]] = "unrolled"
         first = self.leaves[0] if self.leaves else None
         self.tasks = first if first and self.kinds.get(first) == "parallel" else None
-        whole = whole_tiles(self.domain, set(filter(self.is_bounded, self.leaves)), assume)
+        tiled = {leaf for leaf in self.leaves if self.is_bounded(leaf) or self.kinds.get(leaf) in THREAD_AXES}
+        whole = whole_tiles(self.domain, tiled, assume)
         self.domain.finish({leaf: Var(leaf.name, nonnegative=True) for leaf in self.leaves}, self.tasks, whole)
         self.var = self.domain.loop_vars
         self._check()
+
+    def _place_bound_leaves(self) -> None:
+        """On a GPU, data axes that are bound go outermost, blocks first. A thread has no vectors or threads in it."""
+        stage, kinds = self.stage, self.kinds
+        if not self.target.is_gpu:
+            for leaf in stage.bound_leaves:
+                raise stage.fail(f'{leaf.name} is bound to {kinds[leaf]}, which a CPU lacks; build with target="cuda"')
+            return
+        for leaf in [leaf for leaf in stage.bound_leaves if stage.place and kinds[leaf] in BLOCK_AXES]:
+            raise stage.fail(f"{leaf.name} is bound to blocks, inside another stage; bind that stage's loop instead")
+        for leaf in [leaf for leaf, kind in kinds.items() if kind == "parallel"]:
+            raise stage.fail(f"{leaf.name} is parallel, which is for a CPU's threads; bind it to a te.thread_axis")
+        if any(isinstance(relation, Blocks) for relation in stage.relations):
+            raise stage.fail("block and spread are for a CPU's threads; use split")
+        self.kinds = {leaf: "unrolled" if kind == "vectorized" else kind for leaf, kind in kinds.items()}
+        self.leaves.sort(
+            key=lambda x: (kinds.get(x) not in BLOCK_AXES, self.reduces(x) or kinds.get(x) not in GPU_AXES)
+        )
 
     def _reduce_roots(self) -> list[Root]:
         roots = []
@@ -190,7 +222,7 @@ class Nest:
         """`body` inside the loops. A leaf that `keep` refuses runs serially."""
         for leaf, extent, conditions in reversed(loops):
             kind: LoopKind = self.kinds.get(leaf, "serial") if keep(leaf) else "serial"
-            bound = self.bound(leaf) if kind in ("unrolled", "vectorized") else 0
+            bound = self.bound(leaf) if kind in ("unrolled", "vectorized", *THREAD_AXES) else 0
             if leaf is self.tasks:
                 body = (*map(Let, self.domain.parts, self.domain.parts.values()), *body)
             body = (For(self.var[leaf], extent, guarded(make.all_of(conditions), body), kind, bound),)

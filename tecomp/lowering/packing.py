@@ -24,24 +24,29 @@ class Panel(NamedTuple):
     bounded: Expr | None  # after `fill`: whether no value was NaN or an infinity on the watched side
 
 
-def make_panel(nest: Nest, operand: Expr, at: Var, watch: Callable[[Expr], Expr] | None) -> Panel:
-    """`watch` maps each value to one that must stay above -inf for the panel to count as `bounded`."""
-    position = nest.leaves.index(at) + 1
-    reduction, inner = nest.formula.reduction, nest.indices(nest.leaves[position:])
+def has_terms(nest: Nest, at: Var) -> Expr:
+    """With an empty reduction, nothing says that an operand's elements exist. Raises if none can be packed at `at`."""
+    reduction, inner = nest.formula.reduction, nest.indices(nest.leaves[nest.leaves.index(at) + 1 :])
     assert reduction is not None
     bounds = [nest.domain.at(bound) for bound in reduction.bounds]
     if reduction.where is not TRUE or not all(bound.pure and bound.free.isdisjoint(inner) for bound in bounds):
         raise nest.stage.fail(f"cannot pack at {at.name}: the reduction is filtered or ragged; use cache_read")
+    return make.all_of([make.lt(*pair) for pair in zip(bounds[::2], bounds[1::2], strict=True)])
+
+
+def make_panel(nest: Nest, operand: Expr, at: Var, watch: Callable[[Expr], Expr] | None) -> Panel:
+    """`watch` maps each value to one that must stay above -inf for the panel to count as `bounded`."""
+    position, exists = nest.leaves.index(at) + 1, has_terms(nest, at)
     leaves = [leaf for leaf in nest.leaves[position:] if not nest.roots_of[leaf].isdisjoint(operand.free)]
     value = nest.domain.at(operand)
     lane = nest.lane if nest.lane in leaves else None
-    along = None if lane else next((leaf for leaf in reversed(leaves) if _spacing(nest, value, leaf) == 1), None)
+    along = None if lane else next((leaf for leaf in reversed(leaves) if spacing_of(nest, value, leaf) == 1), None)
     order = leaves
     if along:
         order = leaves = [*[leaf for leaf in leaves if leaf is not along], along]
     elif lane and not nest.reduces(lane):
         # Walk the source along its rows: across all panels if lanes are neighbours there, else down one panel.
-        across = _spacing(nest, value, lane) <= NEARBY
+        across = spacing_of(nest, value, lane) <= NEARBY
         order = [*sorted(leaves[:-1], key=lambda leaf: nest.reduces(leaf) != across), lane]
     shape = list(nest.shape(leaves))
     width = nest.bound(lane) if lane else nest.lanes if along else 1
@@ -69,8 +74,6 @@ def make_panel(nest: Nest, operand: Expr, at: Var, watch: Callable[[Expr], Expr]
         body = in_vectors(nest.var[along], extent, slot, width, guarded(make.all_of(conditions), body))
     unrolled = nest.vectors if order[-2:] == [nest.vectors, lane] else None
     body = nest.wrap(loops, body, keep=lambda leaf: leaf in (lane, unrolled))
-    # With an empty reduction, nothing says that the operand's elements exist.
-    exists = make.all_of([make.lt(*pair) for pair in zip(bounds[::2], bounds[1::2], strict=True)])
     return Panel(operand, Load(panel, nest.indices(leaves)), (*before, *guarded(exists, body), *after), at, bounded)
 
 
@@ -88,7 +91,7 @@ def wrap_with_fills(
     return body
 
 
-def _spacing(nest: Nest, value: Expr, leaf: Var) -> float:
+def spacing_of(nest: Nest, value: Expr, leaf: Var) -> float:
     """The most elements that one step of `leaf` moves any read."""
     steps: list[float] = [0]
     for read in reads(value):

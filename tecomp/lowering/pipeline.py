@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tecomp.arith.facts import Facts
@@ -48,11 +48,18 @@ PASSES: tuple[Pass, ...] = (
     _on_body(hoist_scratch),
     _on_body(unroll),
 )
+# A thread of a GPU has no vectors, and the driver's compiler hoists and prefetches.
+GPU_PASSES: tuple[Pass, ...] = (
+    _on_body(flatten),
+    _with_facts(simplify),
+    lambda program, facts: split_complex(program),
+    _on_body(unroll),
+)
 
 
-def run_passes(program: Procedure, facts: Facts) -> Procedure:
+def run_passes(program: Procedure, facts: Facts, passes: Sequence[Pass] = PASSES) -> Procedure:
     """`facts` hold at every call."""
-    for run in PASSES:
+    for run in passes:
         program = run(program, facts)
         if VERIFY:
             verify(program)

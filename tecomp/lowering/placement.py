@@ -9,6 +9,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from tecomp.arith.facts import Facts
 from tecomp.arith.polynomial import Poly
@@ -16,6 +17,7 @@ from tecomp.ir import make
 from tecomp.ir.expr import ONE, ZERO, Call, Const, Expr, Load, Read, Reduce, Var
 from tecomp.ir.graph import tensors_read
 from tecomp.ir.loops import (
+    THREAD_AXES,
     Allocate,
     Block,
     Buffer,
@@ -29,6 +31,7 @@ from tecomp.ir.loops import (
     statements,
 )
 from tecomp.ir.traverse import rewrite, substitute_all, walk
+from tecomp.lowering.gpu.blocks import once, shared_buffer
 from tecomp.lowering.nest import Nest
 from tecomp.lowering.simplify import facts_after, facts_inside
 from tecomp.schedule.domain import Root
@@ -44,6 +47,21 @@ def offset(index: Expr, root: Root) -> Expr:
     return ZERO if root.capacity is ONE and index.pure else make.sub(index, root.start)
 
 
+class Team(NamedTuple):
+    """Inside loops over a GPU's threads: their variables, and what holds for a thread that is past their ends too."""
+
+    threads: frozenset[Var]
+    facts: Facts
+
+
+def _team_inside(team: Team | None, facts: Facts, loop: For) -> Team | None:
+    if loop.kind in THREAD_AXES:
+        return Team(team.threads | {loop.var}, team.facts) if team else Team(frozenset([loop.var]), facts)
+    if team and team.threads.isdisjoint(loop.extent.free):
+        return Team(team.threads, facts_inside(team.facts, loop))
+    return team
+
+
 class Placer:
     """`hosts` has the nests of each loop at which `stage` belongs, and `guests` the nest that fills each buffer."""
 
@@ -52,39 +70,49 @@ class Placer:
     ) -> None:
         self.stage, self.hosts, self.guests, self.build = stage, hosts, guests, build
 
-    def visit(self, block: Block, facts: Facts, local: frozenset[Var] = frozenset()) -> Block:
+    def visit(self, block: Block, facts: Facts, local: frozenset[Var] = frozenset(), team: Team | None = None) -> Block:
         """`block`, with the stage computed at the top of each of its loops whose body reads it."""
         result = []
         for stmt in block:
             if isinstance(stmt, Let):
                 facts, local = facts_after(facts, stmt), local | {stmt.var}
             elif isinstance(stmt, For) and stmt.var in self.hosts:
-                body = self._compute(self.hosts[stmt.var], stmt.body, facts_inside(facts, stmt), local | {stmt.var})
+                inside = facts_inside(facts, stmt), local | {stmt.var}, _team_inside(team, facts, stmt)
+                body = self._compute(self.hosts[stmt.var], stmt.body, *inside)
                 stmt = replace(stmt, body=body)
             elif not any(isinstance(each, For) and each.var in self.hosts for each in statements((stmt,))):
                 pass
+            elif isinstance(stmt, For) and stmt.kind == "together":
+                stmt = replace(stmt, body=self.visit(stmt.body, team.facts if team else facts, local))
             elif isinstance(stmt, For):
-                stmt = replace(stmt, body=self.visit(stmt.body, facts_inside(facts, stmt), local | {stmt.var}))
+                inside = facts_inside(facts, stmt), local | {stmt.var}, _team_inside(team, facts, stmt)
+                stmt = replace(stmt, body=self.visit(stmt.body, *inside))
             elif isinstance(stmt, If):
                 inner = facts.assuming(stmt.condition) if stmt.condition.pure else facts
-                stmt = If(stmt.condition, self.visit(stmt.then, inner, local), self.visit(stmt.otherwise, facts, local))
+                arms = self.visit(stmt.then, inner, local, team), self.visit(stmt.otherwise, facts, local, team)
+                stmt = If(stmt.condition, *arms)
             result.append(stmt)
         return tuple(result)
 
-    def _compute(self, hosts: Sequence[Nest], body: Block, facts: Facts, local: frozenset[Var]) -> Block:
+    def _compute(
+        self, hosts: Sequence[Nest], body: Block, facts: Facts, local: frozenset[Var], team: Team | None
+    ) -> Block:
         match body:
             case (Let() as let, *rest) if any(let.var in host.domain.parts for host in hosts):
-                return (let, *self._compute(hosts, tuple(rest), facts_after(facts, let), local | {let.var}))
+                return (let, *self._compute(hosts, tuple(rest), facts_after(facts, let), local | {let.var}, team))
             case (If(condition, then, ()),) if condition.pure:  # a guard that skips the whole body skips the stage too
-                return (If(condition, self._compute(hosts, then, facts, local)),)
+                return (If(condition, self._compute(hosts, then, facts, local, team)),)
         stage = self.stage
         if not any(tensor in stage.outputs for tensor in tensors_read(all_expressions(body))):
             return body
         uses = [use for host in hosts for use in self._uses_by(host, local, facts, frozenset())]
         uses += self._uses_by_guests(body, facts, frozenset())
+        together = stage.is_collective and hosts[0].target.is_gpu
+        if together and team:  # the region covers what any thread reads
+            uses, facts = [(read, known, inner | team.threads) for read, known, inner in uses], team.facts
         region = [_span(stage, axis, uses, facts, local) for axis in range(len(stage.axes))]
         shape = [root.capacity or ONE for root in region]
-        buffers = {tensor: scratch(tensor.name, tensor.dtype, shape) for tensor in stage.outputs}
+        buffers = {x: (shared_buffer if together else scratch)(x.name, x.dtype, shape) for x in stage.outputs}
 
         def load(node: Expr) -> Expr:
             if not isinstance(node, Read) or node.tensor not in buffers:
@@ -93,7 +121,8 @@ class Placer:
             return Load(buffers[node.tensor], offsets)
 
         readers = map_expressions(body, lambda value: rewrite(value, load, enter=lambda node: not node.pure))
-        return (*map(Allocate, buffers.values()), *self.build(stage, region, list(buffers.values())), *readers)
+        fill = self.build(stage, region, list(buffers.values()))
+        return (*map(Allocate, buffers.values()), *(once("together", fill) if together else fill), *readers)
 
     def _uses_by_guests(self, block: Block, facts: Facts, inner: frozenset[Var]) -> Iterator[_Use]:
         for stmt in block:

@@ -8,18 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tecomp.ir import dtypes, make
+from tecomp.ir import make
 from tecomp.ir.costs import call_cost
-from tecomp.ir.expr import ONE, TRUE, Call, Expr, Read, Reducer, Select, Var
+from tecomp.ir.expr import ONE, TRUE, Call, Expr, Read, Select
 from tecomp.ir.loops import Block, If
-from tecomp.ir.reducers import builtin_reducer
-from tecomp.ir.traverse import combine, substitute_all, walk
+from tecomp.ir.traverse import combine, walk
 from tecomp.lowering.accumulators import Sink, accumulators, at_each_output
 from tecomp.lowering.nest import Cells, Nest, bind
-from tecomp.lowering.packing import Panel, make_panel, wrap_with_fills
+from tecomp.lowering.packing import make_panel, wrap_with_fills
 from tecomp.lowering.reduction_steps import watch_for_nan
 from tecomp.lowering.register_tile import in_registers
 from tecomp.lowering.tile import Tile
+from tecomp.lowering.totals import Totals
 
 _SHORT_NODES = 8  # of an epilogue that is written out for each register of a tile
 
@@ -33,35 +33,19 @@ def _is_short(epilogue: Sequence[Expr]) -> bool:
     return cheap and len(walk(*epilogue, enter=lambda node: not isinstance(node, Read))) <= _SHORT_NODES
 
 
-class _Levels:
+class _Levels(Totals):
     def __init__(self, nest: Nest, output: Cells) -> None:
-        assert nest.formula.reduction is not None
-        self.nest, self.output, self.reduction = nest, output, nest.formula.reduction
+        super().__init__(nest, output)
         reducing = [at for at, leaf in enumerate(nest.leaves) if nest.reduces(leaf)]
         marks = [0, *[nest.leaves.index(self._leaf(axis)) + 1 for axis in nest.stage.accumulators]]
         starts = {next((at for at in reducing if at >= mark), None) for mark in marks}
         self.starts = sorted([at for at in starts if at is not None])
-        self.reducer = self.outermost = self.reduction.reducer
-        if nest.stage.wide and self.reducer.kind == "sum" and dtypes.component(self.reduction.dtype) == "float32":
-            self.outermost = builtin_reducer("sum", dtypes.widest(self.reduction.dtype))
-        self.panels = self._panels()
+        places = self._packed()
+        watch = None if nest.target.nan_extremes else watch_for_nan(self.reduction, places)
+        self.panels = [make_panel(nest, operand, at, watch) for operand, at in places.items()]
         # Partial results can wait in the output itself.
         self.in_place = [buffer.dtype for buffer in output.buffers] == [x.dtype for x in self.outermost.identities]
         self.plain = nest.formula.bodies == nest.formula.results and not self.reduction.init
-
-    def _leaf(self, axis: Var) -> Var:
-        if axis not in self.nest.standing_for:
-            raise self.nest.stage.fail(f"{axis.name} was split or fused after a directive named it; name it last")
-        return self.nest.standing_for[axis]
-
-    def _panels(self) -> list[Panel]:
-        formula, stage = self.nest.formula, self.nest.stage
-        places = {operand: at for shared, at in stage.packs for operand in formula.operands(stage.roots_of[shared])}
-        # One operand may hold another, which then needs no panel of its own.
-        outermost = walk(*self.reduction.sources, enter=lambda node: node not in places)
-        places = {operand: at for operand, at in places.items() if operand in outermost}
-        watch = None if self.nest.target.nan_extremes else watch_for_nan(self.reduction, places)
-        return [make_panel(self.nest, operand, self._leaf(at), watch) for operand, at in places.items()]
 
     def build(self) -> Block:
         sink = Sink(self._finish, self.output, _is_short(self.nest.formula.bodies))
@@ -70,24 +54,6 @@ class _Levels:
     def _between(self, start: int, stop: int, body: Block) -> Block:
         """`body` inside the stage's own loops number `start` to `stop`, with their panels."""
         return wrap_with_fills(self.nest, self.panels, self.nest.loops(self.nest.leaves[start:stop], start), body)
-
-    def _finish(self, totals: Sequence[Expr]) -> Block:
-        formula, at = self.nest.formula, self.nest.domain.at
-        totals = self._as(self.reducer, totals)
-        if self.reduction.init:
-            totals = combine(self._in_loops(self.reducer), [at(value) for value in self.reduction.init], totals)
-        values = {**self.nest.domain.values, **dict(zip(formula.results, totals, strict=True))}
-        return self.output.store(substitute_all(formula.bodies, values))
-
-    def _in_loops(self, reducer: Reducer) -> Reducer:
-        """A user's reducer may mention the stage's axes."""
-        results, identities = [
-            substitute_all(p, self.nest.domain.values) for p in (reducer.results, reducer.identities)
-        ]
-        return Reducer(reducer.kind, reducer.name, reducer.left, reducer.right, results, identities)
-
-    def _as(self, reducer: Reducer, values: Sequence[Expr]) -> list[Expr]:
-        return [make.cast(value, like.dtype) for value, like in zip(values, reducer.identities, strict=True)]
 
     def _level(self, level: int, sink: Sink) -> Block:
         nest, start = self.nest, self.starts[level]

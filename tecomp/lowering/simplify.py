@@ -9,7 +9,7 @@ from tecomp.arith.formulas import FormulaSimplifier
 from tecomp.arith.polynomial import Poly
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import FALSE, ONE, TRUE, ZERO, Call, Const, Expr, Var
-from tecomp.ir.loops import Block, For, If, Let, Prefetch, Stmt, Store, guarded, with_expressions
+from tecomp.ir.loops import THREAD_IDS, Block, For, If, Launch, Let, Prefetch, Stmt, Store, guarded, with_expressions
 from tecomp.ir.traverse import substitute
 
 
@@ -59,6 +59,12 @@ def _simplify(block: Block, facts: Facts, fixed: dict[Var, Expr]) -> Block:
                     otherwise = _simplify(stmt.otherwise, facts, fixed)
                     if then or otherwise or not condition.pure:
                         result.append(If(condition, then, otherwise))
+            case Launch():
+                inside = facts
+                for var, count in zip(THREAD_IDS, stmt.threads, strict=True):
+                    inside = inside.with_range(var, ZERO, Const(count - 1))
+                body = _simplify(stmt.body, inside, fixed)
+                result += [Launch(stmt.threads, body)] * bool(body)
             case Store():
                 indices = tuple([simplifier.index(index) for index in stmt.indices])
                 result.append(Store(stmt.buffer, indices, simplifier.value(stmt.value)))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tecomp.ir import dtypes, loops, make
 from tecomp.ir.expr import Call, Cast, Checked, Const, Expr, Load, Reduce, Reducer, Select, Var
-from tecomp.ir.loops import Allocate, Block, Buffer, Free, Invoke, Let, Procedure, Stmt, Store
+from tecomp.ir.loops import Allocate, Block, Buffer, Exchange, Free, Invoke, Let, Procedure, Stmt, Store
 from tecomp.ir.terms import Term
 from tecomp.ir.traverse import walk
 from tecomp.lowering.complex_math import OPERATIONS, Complex, multiply_add
@@ -58,6 +58,8 @@ class _Splitter:
                 return self.store(Load(buffer, (index,)), value)
             case Allocate(buffer) | Free(buffer) if buffer in self.planar:
                 return tuple([type(stmt)(place.buffer) for place in self.place(buffer)])
+            case Exchange(buffer, distance):
+                return tuple([Exchange(place.buffer, distance) for place in self.place(buffer)])
         return (loops.with_expressions(stmt, self.real),)
 
     def store(self, element: Load, value: Expr) -> Block:

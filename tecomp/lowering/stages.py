@@ -24,8 +24,11 @@ from tecomp.ir.loops import (
     map_expressions,
     scratch,
 )
-from tecomp.ir.traverse import rewrite, substitute_all
+from tecomp.ir.traverse import reads, rewrite, substitute_all
 from tecomp.lowering.assumptions import Assume
+from tecomp.lowering.gpu.blocks import at_each_element, once
+from tecomp.lowering.gpu.reduction import thread_reduction
+from tecomp.lowering.gpu.threads import as_launches
 from tecomp.lowering.nest import Cells, Nest, bind, in_vectors
 from tecomp.lowering.placement import Placer, offset
 from tecomp.lowering.reduction import reduction_loops
@@ -56,7 +59,11 @@ def _whole(stage: Stage) -> list[Root]:
     return [Root(axis, ZERO, size, size) for axis, size in zip(stage.axes, stage.shape, strict=True)]
 
 
-def _fill(buffer: Buffer, element: Callable[[Sequence[Var]], Expr], lanes: int) -> Block:
+def _fill(buffer: Buffer, element: Callable[[Sequence[Expr]], Expr], target: Target) -> Block:
+    exists = make.all_of([make.lt(0, size) for size in buffer.shape])
+    if target.is_gpu:
+        return guarded(exists, at_each_element(buffer.shape, lambda at: (Store(buffer, tuple(at), element(at)),)))
+    lanes = target.vector_bytes // dtypes.itemsize(dtypes.component(dtypes.working(buffer.dtype)))
     variables = [Var(f"i{axis}", nonnegative=True) for axis in range(len(buffer.shape))]
     body: Block = (Store(buffer, tuple(variables), element(variables)),)
     for var, size in zip(reversed(variables), reversed(buffer.shape), strict=True):
@@ -64,7 +71,7 @@ def _fill(buffer: Buffer, element: Callable[[Sequence[Var]], Expr], lanes: int) 
             body = in_vectors(var, size, Var("lane", nonnegative=True), lanes, body)
         else:
             body = (For(var, size, body, "parallel" if var is variables[0] else "serial"),)
-    return guarded(make.all_of([make.lt(0, size) for size in buffer.shape]), body)
+    return guarded(exists, body)
 
 
 class _Builder:
@@ -101,7 +108,8 @@ class _Builder:
                     self.buffers[tensor] = scratch(tensor.name, tensor.dtype, tensor.shape)
                     body.append(Allocate(self.buffers[tensor]))
             block, guests = self._with_guests(self._stored(stage))
-            body += map_expressions(block, lambda value: rewrite(value, self._load, enter=lambda node: not node.pure))
+            block = map_expressions(block, lambda value: rewrite(value, self._load, enter=lambda node: not node.pure))
+            body += as_launches(block, stage.fail) if self.target.is_gpu else block
             groups.append([*reversed(guests), stage])
         return Lowered(tuple(body), groups)
 
@@ -127,15 +135,19 @@ class _Builder:
 
     def _around(self, nest: Nest, body: Block) -> Block:
         exists = make.all_of([nest.stage.needed, *[make.lt(0, size) for size in dict.fromkeys(nest.stage.shape)]])
+        if self.target.is_gpu and not nest.stage.place:
+            body = once("launch", body)
         return guarded(exists, (*nest.lets, *body))
 
-    def _compute(self, nest: Nest, buffers: Sequence[Buffer], local: bool = False) -> Block:
-        """A `local` buffer holds the region alone."""
+    def _compute(
+        self, nest: Nest, buffers: Sequence[Buffer], local: bool = False, repeat: Callable[[Block], Block] = tuple
+    ) -> Block:
+        """A `local` buffer holds the region alone. `repeat` goes around the innermost statements of a map."""
         values, region = nest.domain.values, nest.domain.roots[: len(nest.stage.axes)]
         output = Cells(tuple(buffers), tuple([offset(values[r.var], r) if local else values[r.var] for r in region]))
         if nest.formula.reduction:
-            return self._around(nest, reduction_loops(nest, output))
-        body = output.store(substitute_all(nest.formula.bodies, values))
+            return self._around(nest, (thread_reduction if self.target.is_gpu else reduction_loops)(nest, output))
+        body = repeat(output.store(substitute_all(nest.formula.bodies, values)))
         return self._around(nest, nest.wrap(nest.loops(nest.leaves, 0), body))
 
     def _scatter(self, stage: Stage, op: Scatter, output: Buffer) -> Block:
@@ -144,11 +156,10 @@ class _Builder:
         dtype = dtypes.widest(output.dtype) if stage.wide else dtypes.working(output.dtype)
         apart = op.is_sum and dtype != output.dtype
         totals = scratch(f"{output.name}.sum", dtype, output.shape) if apart else output
-        lanes = self.target.vector_bytes // dtypes.itemsize(dtypes.component(dtype))
-        body = (*_fill(totals, lambda at: Const(0, totals.dtype), lanes), *self._writes(stage, op, totals))
+        body = (*_fill(totals, lambda at: Const(0, totals.dtype), self.target), *self._writes(stage, op, totals))
         if totals is output:
             return body
-        rounding = _fill(output, lambda at: make.cast(Load(totals, at), output.dtype), lanes)
+        rounding = _fill(output, lambda at: make.cast(Load(totals, at), output.dtype), self.target)
         return (Allocate(totals), *body, *rounding)
 
     def _copy_base(self, stage: Stage, output: Buffer) -> Block:
@@ -165,6 +176,10 @@ class _Builder:
         self.buffers |= dict(zip(op.states, buffers, strict=True))
         step, first = Var("step", nonnegative=True), op.inits[0].shape[0]
         nests = self.hosts[None][step] = []
+
+        def steps(body: Block) -> Block:
+            return (For(step, make.sub(buffers[0].shape[0], first), body, start=first),)
+
         inits: list[Stmt] = []
         updates: list[Stmt] = []
         for part in stage.parts:
@@ -172,9 +187,21 @@ class _Builder:
             if part.stepped:
                 region[0] = Root(part.axes[0], step, ONE, ONE)
             nest = self._nest(part, region)
+            if part.stepped and self.target.is_gpu and self._keeps_to_its_column(nest, op):
+                return (*inits, *self._compute(nest, [buffer], repeat=steps))
             nests += [nest] * part.stepped
             (updates if part.stepped else inits).extend(self._compute(nest, [buffer]))
-        return (*inits, For(step, make.sub(buffers[0].shape[0], first), tuple(updates), start=first))
+        return (*inits, *steps(tuple(updates)))
+
+    def _keeps_to_its_column(self, nest: Nest, op: Scan) -> bool:
+        """Whether a thread can take all the steps of its element, since it needs nothing that another computes."""
+        found, stages = reads(*nest.formula.expressions), self.schedule.producers
+        if len(op.states) > 1 or nest.formula.reduction or nest.hosting:
+            return False
+        if any(read.tensor in stages and stages[read.tensor].stepped for read in found):
+            return False
+        own = [nest.facts.normal(axis) for axis in nest.stage.axes[1:]]
+        return all([*map(nest.facts.normal, read.args[1:])] == own for read in found if read.tensor in op.states)
 
     def _with_guests(self, block: Block) -> tuple[Block, list[Stage]]:
         """Put in each stage that is computed inside these loops, consumers first."""

@@ -5,12 +5,14 @@ from __future__ import annotations
 from tecomp.ir import dtypes
 from tecomp.ir.expr import ZERO, Call, Expr, Load, Read, Select, Var
 from tecomp.ir.loops import (
+    THREAD_IDS,
     Allocate,
     Block,
     Buffer,
     For,
     Free,
     If,
+    Launch,
     Let,
     Procedure,
     Store,
@@ -52,7 +54,7 @@ def _block(block: Block, outer: set[Var | Buffer]) -> None:
             case Free():
                 known.remove(stmt.buffer)
         for inner in blocks(stmt):
-            _block(inner, known | {stmt.var} if isinstance(stmt, For) else known)
+            _block(inner, known.union([stmt.var] if isinstance(stmt, For) else THREAD_IDS * isinstance(stmt, Launch)))
 
 
 def _expression(root: Expr, known: set[Var | Buffer]) -> None:

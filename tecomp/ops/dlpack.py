@@ -10,9 +10,10 @@ import numpy as np
 from tecomp.ir import dtypes
 
 _UINT, _BFLOAT = 1, 4  # DLPack's type codes
-# Where a capsule's DLTensor begins, by the capsule's name, and where in a DLTensor the code and the bits are.
+# Where a capsule's DLTensor begins, by the capsule's name, and where in a DLTensor the device and the type are.
 _TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
-_TYPE_OFFSET = 20
+_DEVICE_OFFSET, _TYPE_OFFSET = 8, 20
+_CPU, CUDA = 1, 2  # DLPack's kinds of device
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -35,16 +36,30 @@ def _relabel(capsule: Any, old: int, new: int) -> bool:
     return True
 
 
+def on_gpu(capsule: Any, number: int) -> Any:
+    """NumPy's capsule of an array whose address is a GPU's, relabelled to say so."""
+    _device_of(capsule)[:] = CUDA, number
+    return capsule
+
+
+def _device_of(capsule: Any) -> Any:
+    return (ctypes.c_int32 * 2).from_address(_tensor_address(capsule) + _DEVICE_OFFSET)
+
+
 class _Inspected:
     """A producer that gives another's bfloat16 as uint16, and notes what NumPy does not tell."""
 
-    def __init__(self, producer: Any) -> None:
-        self._producer = producer
+    def __init__(self, producer: Any, stream: int | None) -> None:
+        self._producer, self._stream = producer, stream
         self.relabelled = self.unversioned = self.without_memory = False
 
     def __dlpack__(self, **options: Any) -> Any:
-        capsule = self._producer.__dlpack__(**options)
+        capsule = self._producer.__dlpack__(**options, **{"stream": self._stream} if self._stream else {})
         if tensor := _tensor_address(capsule):
+            if _device_of(capsule)[0] == CUDA and not self._stream:
+                raise BufferError('it is on a GPU, which only `jit` and kernels for the target "cuda" take')
+            if self._stream:
+                _device_of(capsule)[:] = _CPU, 0
             self.relabelled = _relabel(capsule, _BFLOAT, _UINT)
             self.unversioned = _capsule_name(capsule) == b"dltensor"
             self.without_memory = not ctypes.c_void_p.from_address(tensor).value
@@ -59,14 +74,15 @@ class _Writable:
         self.__array_interface__ = {**array.__array_interface__, "data": (array.ctypes.data, False)}
 
 
-def from_dlpack(producer: Any) -> np.ndarray[Any, Any]:
+def from_dlpack(producer: Any, stream: int | None = None) -> np.ndarray[Any, Any]:
+    """With a `stream` it takes a GPU's array, and gives one at that address, whose elements must not be touched."""
     # PyTorch negates some views lazily, and exports their memory as it is.
     if hasattr(producer, "is_neg") and producer.is_neg():
         raise BufferError("it is a lazily negated view; pass tensor.resolve_neg()")
-    export = _Inspected(producer)
+    export = _Inspected(producer, stream)
     array = np.from_dlpack(export)
     if export.without_memory and array.size:  # NumPy has put fresh memory in its place
-        if not (hasattr(producer, "_is_zerotensor") and producer._is_zerotensor()):
+        if stream or not (hasattr(producer, "_is_zerotensor") and producer._is_zerotensor()):
             raise BufferError("it has no memory")
         array = np.broadcast_to(np.zeros((), array.dtype), array.shape)
     elif export.unversioned:

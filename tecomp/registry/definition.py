@@ -32,6 +32,7 @@ class OpCall:
 class _Kernel(NamedTuple):
     types: dict[str, tuple[str, ...]]  # a type that it does not name may be any dtype
     function: Callable[..., Any]
+    device: str = "cpu"
 
 
 class OpDefinition:
@@ -48,10 +49,10 @@ class OpDefinition:
         if self.is_builtin:
             raise DefinitionError(f"{self.name} is built in, so it cannot be changed; register an op of another name")
 
-    def add_kernel(self, function: Callable[..., Any], types: dict[str, tuple[str, ...]]) -> None:
-        """It replaces a kernel for the very same types."""
-        kernel = _Kernel(types, as_function(function, f"a kernel of {self.name}"))
-        self._kernels = [kernel, *[other for other in self._kernels if other.types != types]]
+    def add_kernel(self, function: Callable[..., Any], types: dict[str, tuple[str, ...]], device: str = "cpu") -> None:
+        """It replaces a kernel for the very same types and device."""
+        kernel = _Kernel(types, as_function(function, f"a kernel of {self.name}"), device)
+        self._kernels = [kernel, *[other for other in self._kernels if (other.types, other.device) != (types, device)]]
 
     def kernel_dtypes(self, name: str, choices: Any) -> tuple[str, ...]:
         """The dtypes that `kernel(name=choices)` stands for."""
@@ -62,9 +63,28 @@ class OpDefinition:
             self.signature.choose(Slot(name, name), dtype, {}, DefinitionError)
         return listed
 
-    def _kernel_for(self, chosen: Mapping[str, str]) -> _Kernel | None:
+    def _kernel_for(self, chosen: Mapping[str, str], device: str | None = "cpu") -> _Kernel | None:
+        """A GPU takes the CPU's if it has none. With no device, any will do, and the CPU's is first."""
         fitting = [k for k in self._kernels if all(chosen[name] in choices for name, choices in k.types.items())]
-        return max(fitting, key=lambda kernel: len(kernel.types), default=None)
+        fitting = [kernel for kernel in fitting if device != "cpu" or kernel.device == "cpu"]
+        return max(fitting, key=lambda kernel: (kernel.device == (device or "cpu"), len(kernel.types)), default=None)
+
+    def differs_on(self, node: graph.OpCall, device: str) -> bool:
+        """Whether the device has another kernel for it than the one that `join` takes."""
+        if all(kernel.device == "cpu" for kernel in self._kernels):
+            return False
+        self._tensors(list(map(wrap, node.arguments)), chosen := dict[str, str]())
+        return self._kernel_for(chosen, device) is not self._kernel_for(chosen, None)
+
+    def rejoin(self, node: graph.OpCall, device: str) -> graph.OpCall:
+        """The same use of the op, with the device's kernel."""
+        new = self.join(list(map(wrap, node.arguments)), node.attrs, device)
+        needs = Needs(self.name)
+        for old, result in zip(node.outputs, new.outputs, strict=True):
+            needs.that(old.dtype == result.dtype, f"its kernels give {old.dtype} and {result.dtype}")
+            needs.equal_shapes(wrap(old).shape, wrap(result).shape, "its kernels' shapes")
+        new.requires = (*node.requires, *new.requires, *needs.requirements)
+        return new
 
     def input_dtypes(self) -> list[list[str]]:
         """For each choice of types that has a kernel, the dtypes of the inputs."""
@@ -73,7 +93,7 @@ class OpDefinition:
         choices = filter(self._kernel_for, self.signature.choices())
         return [[chosen.get(slot.type, slot.type) for slot in self.signature.inputs] for chosen in choices]
 
-    def join(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> graph.OpCall:
+    def join(self, operands: Sequence[Any], attrs: Mapping[str, Any], device: str | None = None) -> graph.OpCall:
         """The op as a stage of the graph of `operands`. `attrs` is complete."""
         signature, chosen = self.signature, dict[str, str]()
         inputs = self._tensors(operands, chosen)
@@ -81,10 +101,10 @@ class OpDefinition:
         needs = Needs(self.name)
         if self.shape_fn:
             shapes, needs.requirements = run_shape_function(self.shape_fn, signature, [x.shape for x in inputs], attrs)
-        kernel = self._kernel_for(chosen)
+        kernel = self._kernel_for(chosen, device)
         if kernel is None:
-            wanted = _label({name: (dtype,) for name, dtype in chosen.items()})
-            listed = "; ".join([_label(kernel.types) for kernel in reversed(self._kernels)]) or "none"
+            wanted = _label({name: (dtype,) for name, dtype in chosen.items()}, device or "cpu")
+            listed = "; ".join([_label(kernel.types, kernel.device) for kernel in reversed(self._kernels)]) or "none"
             raise ArgumentError(f"{self.name} has no kernel for {wanted}; its kernels are: {listed}")
         role = f"the kernel of {self.name}"
         results = _one_each(kernel.function(*inputs, **attrs), signature.outputs, role)
@@ -127,8 +147,8 @@ class OpDefinition:
         return [None if found is None else _fitted(found, x, slot.name, role) for slot, x, found in triples]
 
 
-def _label(types: Mapping[str, Sequence[str]]) -> str:
-    parts = ["cpu", *[f"{name}={' or '.join(choices)}" for name, choices in types.items()]]
+def _label(types: Mapping[str, Sequence[str]], device: str) -> str:
+    parts = [device, *[f"{name}={' or '.join(choices)}" for name, choices in types.items()]]
     return f"({', '.join(parts)})"
 
 

@@ -12,7 +12,7 @@ from tecomp.ops.operands import is_array, view_array
 from tecomp.registry.context import run_shape_function
 from tecomp.registry.definition import OpDefinition
 from tecomp.registry.specialization import Specialization
-from tecomp.runtime.ndarray import as_device
+from tecomp.runtime.device import as_device
 
 
 class Op:
@@ -45,7 +45,8 @@ class Op:
     def kernel(self, device: Any = "cpu", **types: Any) -> Any:
         """A decorator for the function of tensors that computes the op, for the dtypes listed or else for all.
 
-        Where two kernels fit, the one that names more types is used, and of those the later one.
+        Where two kernels fit, the one that names more types is used, and of those the later one. On a GPU, one
+        with `device="gpu"` goes before the CPU's.
 
         >>> half = tecomp.register_op("Half", inputs=["x: T"], outputs=["y: T"], types={"T": ["int64", "float64"]})
         >>> @half.kernel(device="cpu", T="int64")
@@ -57,12 +58,12 @@ class Op:
         if callable(device):
             return self.kernel(**types)(device)
         self._definition.refuse_if_builtin()
-        as_device(device)
+        kind = as_device(device).kind
         listed = {name: self._definition.kernel_dtypes(name, choices) for name, choices in types.items()}
 
         @public
         def register(function: Callable[..., Any]) -> Callable[..., Any]:
-            self._definition.add_kernel(function, listed)
+            self._definition.add_kernel(function, listed, kind)
             self._traces = None
             return function
 

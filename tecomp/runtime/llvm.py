@@ -22,6 +22,7 @@ COMPILING = threading.RLock()
 LIBRARIES_PER_JIT = 64
 
 CODE_GENERATOR_LEVEL = 1  # trades the time to compile for the quality of the machine code
+_GPU_LEVEL = 2  # a kernel is short, and its address arithmetic counts
 # Characters of LLVM IR. Past this, code that runs once for each call gets the quickest register allocator: the usual
 # one slows with the square of the values that are alive, and such code keeps every size of every array alive.
 _LONG_SOURCE = 200_000
@@ -85,7 +86,8 @@ def _simplified(source: str, target: Target) -> Iterator[tuple[Any, Any]]:
     """The machine and the module. A context of its own takes the module's types and constants away with it."""
     with COMPILING, llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
         hasty = len(source) > _LONG_SOURCE and all(map(_runs_once, module.functions))
-        machine = _machine(target.triple, target.cpu, target.features, 0 if hasty else CODE_GENERATOR_LEVEL)
+        level = _GPU_LEVEL if target.is_gpu else 0 if hasty else CODE_GENERATOR_LEVEL
+        machine = _machine(target.triple, target.cpu, target.features, level)
         module.triple = target.triple
         with machine.target_data as layout:
             module.data_layout = str(layout)
@@ -109,6 +111,7 @@ def compile_object(source: str, target: Target) -> bytes:
 
 
 def assembly(source: str, target: Target) -> str:
+    """For a GPU, PTX."""
     with _simplified(source, target) as (machine, module):
         return str(machine.emit_assembly(module))
 

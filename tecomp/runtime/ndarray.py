@@ -5,33 +5,18 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tecomp.errors import ArgumentError, DefinitionError, LibraryError, ShapeError, public
+from tecomp.errors import ArgumentError, DefinitionError, ShapeError, public
 from tecomp.ir import dtypes
 from tecomp.ir.limits import MAX_RANK
-from tecomp.ops.dlpack import to_dlpack
+from tecomp.ops.dlpack import CUDA, to_dlpack
 from tecomp.runtime.arrays import Array, aligned_empty, as_array
-
-
-@dataclass(frozen=True)
-class Device:
-    """Where an array lives. There is one: the CPU."""
-
-    def __repr__(self) -> str:
-        return "cpu(0)"
-
-
-CPU = Device()
-
-
-def as_device(device: object) -> Device:
-    if device is None or isinstance(device, Device) or (isinstance(device, str) and device in ("cpu", "llvm")):
-        return CPU
-    raise LibraryError(f"unknown device {device!r}: tecomp runs on the CPU alone")
+from tecomp.runtime.cuda import arrays as gpu_arrays
+from tecomp.runtime.cuda.gpu import gpu
+from tecomp.runtime.device import CPU, Device, as_device
 
 
 class NDArray:
@@ -69,6 +54,15 @@ class NDArray:
         """
         return self._array.dtype.name
 
+    @property
+    def device(self) -> Device:
+        """Where it lives.
+
+        >>> tecomp.nd.empty((2, 3)).device
+        cpu(0)
+        """
+        return CPU
+
     def numpy(self) -> Array:
         """A copy, as a NumPy array. `asnumpy` is the same.
 
@@ -89,8 +83,15 @@ class NDArray:
         values = _as_values(source)
         if values.shape != self.shape:
             raise ShapeError(f"cannot copy an array of shape {values.shape} into one of shape {self.shape}")
-        self._array[...] = values
+        self._fill(values)
         return self
+
+    def _fill(self, values: Array) -> None:
+        self._array[...] = values
+
+    @property
+    def _on_cpu(self) -> Array:
+        return self._array
 
     @public
     def copyto(self, target: NDArray | Device) -> NDArray:
@@ -100,7 +101,7 @@ class NDArray:
         [1 2]
         """
         if isinstance(target, Device):
-            return array(self)
+            return array(self, target)
         if not isinstance(target, NDArray):
             raise ArgumentError(f"copyto takes an NDArray or a device, not {type(target).__name__}")
         return target.copyfrom(self)
@@ -111,7 +112,7 @@ class NDArray:
         >>> tecomp.nd.array([[1, 2], [3, 4]]).flat()
         array([1, 2, 3, 4])
         """
-        return self._array.reshape(-1)
+        return self._on_cpu.reshape(-1)
 
     @public
     def scalar(self) -> Array:
@@ -152,15 +153,15 @@ class NDArray:
         sizes = _as_shape(shape)
         if math.prod(sizes) != self._array.size:
             raise ShapeError(f"an array of shape {self.shape} has {self._array.size} elements, unlike shape {sizes}")
-        return self._array.reshape(sizes)
+        return self._on_cpu.reshape(sizes)
 
     def _view(self, name: str, rank: int) -> Array:
         if self._array.ndim != rank:
             raise ShapeError(f"{name}() views an array of rank {rank}, but this one has shape {self.shape}")
-        return self._array.view()
+        return self._on_cpu.view()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self._array.view(), dtype, copy=copy)
+        return np.array(self._on_cpu.view(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         return to_dlpack(self._array, **options)
@@ -178,6 +179,57 @@ class NDArray:
         return str(self._array)
 
 
+class GpuNDArray(NDArray):
+    """One on a GPU. Its `_array` is only an outline, and the native entry takes no subclass."""
+
+    __slots__ = ("_remote",)
+
+    def __init__(self, remote: gpu_arrays.GpuArray) -> None:
+        self._remote, self._array = remote, remote.outline
+
+    @property
+    def device(self) -> Device:
+        return Device("cuda", self._remote.gpu.number)
+
+    @public
+    def numpy(self) -> Array:
+        return self._remote.download()
+
+    asnumpy = numpy
+
+    def _fill(self, values: Array) -> None:
+        self._remote.upload(values)
+
+    @property
+    def _on_cpu(self) -> Array:
+        raise ArgumentError("NumPy cannot view an array that is on a GPU; numpy() gives a copy")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._on_cpu if copy is False else self.numpy(), dtype, copy=None)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._remote.export(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return CUDA, self._remote.gpu.number
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return array, (self.numpy(), self.device)
+
+    def __repr__(self) -> str:
+        return f"<tecomp.nd.NDArray shape={self.shape}, {self.device}>\n{self.numpy()!r}"
+
+    def __str__(self) -> str:
+        return str(self.numpy())
+
+
+def on_gpu(value: Any) -> gpu_arrays.GpuArray | None:
+    """Any library's array on a GPU; None for anything else."""
+    if isinstance(value, GpuNDArray):
+        return value._remote
+    return gpu_arrays.borrowed(value) if gpu_arrays.is_on_gpu(value) else None
+
+
 @public
 def array(x: Any, device: object = None, ctx: object = None) -> NDArray:
     """A copy of an array, a nested list or a number. `ctx` is the older name of `device`.
@@ -186,9 +238,8 @@ def array(x: Any, device: object = None, ctx: object = None) -> NDArray:
     <tecomp.nd.NDArray shape=(2,), cpu(0)>
     array([1., 1.], dtype=float32)
     """
-    as_device(device), as_device(ctx)
     values = _as_values(x)
-    return NDArray(values.shape, values.dtype).copyfrom(values)
+    return empty(values.shape, values.dtype, device, ctx).copyfrom(values)
 
 
 @public
@@ -198,15 +249,17 @@ def empty(shape: int | Sequence[int], dtype: Any = "float32", device: object = N
     >>> tecomp.nd.empty((2, 3), "int8").numpy().nbytes
     6
     """
-    as_device(device), as_device(ctx)
-    return NDArray(shape, dtype)
+    place = max(as_device(device), as_device(ctx), key=lambda each: each != CPU)
+    if place == CPU:
+        return NDArray(shape, dtype)
+    return GpuNDArray(gpu_arrays.empty(gpu(place.number), _as_shape(shape), dtypes.to_numpy(_as_dtype(dtype))))
 
 
 array.__module__ = empty.__module__ = "tecomp.nd"  # pickles name them
 
 
 def _as_values(source: Any) -> Array:
-    values = as_array(source)
+    values = remote.download() if (remote := on_gpu(source)) else as_array(source)
     if values is None:
         try:
             values = np.asarray(source)

@@ -74,6 +74,11 @@ class LeafLoop(NamedTuple):
     conditions: tuple[Expr, ...]
 
 
+def _least(offset: Poly, pending: Collection[Var]) -> Poly:
+    """No term is negative, so leaving out those of the `pending` loops gives the least that the offset can be."""
+    return Poly({k: c for k, c in offset.terms.items() if all(a.free.isdisjoint(pending) for a in k)})
+
+
 class LoopDomain:
     """Turns relations into extents and values. `name` may put a variable in place of a long extent."""
 
@@ -251,6 +256,16 @@ class LoopDomain:
                 spans[parent] = None
         return {x.var: (make.add(x.start, ends(x.var)[0]), make.add(x.start, ends(x.var)[1])) for x in self.roots}
 
+    def inside(self, leaves: Sequence[Var], outside: Collection[Var]) -> Expr:
+        """Whether a step of each of these leaves, below its capacity, lies inside the stage."""
+        own = [self.loop_vars[leaf] for leaf in leaves]
+        pending = set(self.loop_vars.values()) - {*own, *[self.loop_vars[leaf] for leaf in outside]}
+        tests = [make.lt(var, self.at(self.extent[leaf])) for var, leaf in zip(own, leaves, strict=True)]
+        offsets = [(_least(offset, pending), limit) for offset, limit, _ in self._guards]
+        return make.all_of(
+            [*tests, *[make.lt(x.to_expr(), limit) for x, limit in offsets if not x.free.isdisjoint(own)]]
+        )
+
     def loops(self, order: Sequence[Var], outside: Collection[Var] = ()) -> list[LeafLoop]:
         """The loops over the leaves `order`, placed inside those over `outside`."""
         pending = set(self.loop_vars.values()) - {self.loop_vars[leaf] for leaf in outside}
@@ -262,8 +277,7 @@ class LoopDomain:
             for offset, limit, outer in self._guards:
                 if var not in offset.free:
                     continue
-                # No term is negative, so leaving out those of later loops gives the least that the offset can be.
-                least = Poly({k: c for k, c in offset.terms.items() if all(a.free.isdisjoint(pending) for a in k)})
+                least = _least(offset, pending)
                 if var in least.free and (linear := least.linear_in(var)):
                     step, rest = linear
                     if rest.terms or leaf is not outer:  # else its own extent says the same

@@ -10,6 +10,7 @@ from typing import Any
 from tecomp.errors import ScheduleError, public
 from tecomp.ir import graph, make
 from tecomp.ir.expr import ZERO, Range, Reduce, Var
+from tecomp.ir.loops import GPU_AXES
 from tecomp.ir.script import Script
 from tecomp.ir.traverse import walk
 from tecomp.lang.expr import Axis, Expr, ReduceAxis, wrap_axis
@@ -18,6 +19,7 @@ from tecomp.notebook import rich_view
 from tecomp.schedule import restaging, schedule, stage
 from tecomp.schedule.domain import LoopDomain, Root
 from tecomp.schedule.printing import format_script
+from tecomp.schedule.thread_axes import ThreadAxis
 
 _SCOPES = ("local", "global", "shared")
 
@@ -126,6 +128,28 @@ class Stage(_Handle):
     def parallel(self, axis: Axis) -> None:
         """Share a data axis among threads."""
         self._node.parallel(self._axis(axis))
+
+    @public
+    def bind(self, ivar: Axis, thread_ivar: ThreadAxis) -> None:
+        """Run an axis on a GPU's blocks or threads. Threads that share a reduce axis combine their totals."""
+        if not isinstance(thread_ivar, ThreadAxis):
+            raise self._node.fail(f"cannot bind to {thread_ivar!r}; give a te.thread_axis")
+        if thread_ivar.thread_tag in GPU_AXES:
+            return self._node.bind(self._axis(ivar), GPU_AXES.index(thread_ivar.thread_tag))
+        return self._node.check_leaf(self._axis(ivar), "bind")  # a virtual thread is a step of a loop
+
+    @public
+    def set_scope(self, scope: str) -> None:
+        """With `"shared"`, the threads of a GPU's block compute it together, in the place that `compute_at` gives."""
+        self._owner._check_scope(scope)
+        if scope == "shared":
+            self._node.share()
+
+    def set_store_predicate(self, predicate: Any) -> None:
+        """TVM's, and not needed: one thread stores what several have reduced."""
+
+    def double_buffer(self) -> None:
+        """TVM's hint, which changes nothing."""
 
     @public
     def compute_at(self, parent: Stage, scope: Axis) -> None:
@@ -238,7 +262,7 @@ class Schedule:
 
     def _check_scope(self, scope: str) -> None:
         if scope not in _SCOPES:
-            raise ScheduleError(f'there is no memory scope {scope!r} on a CPU; use "local"')
+            raise ScheduleError(f'there is no memory scope {scope!r}; use "local", or "shared" on a GPU')
 
     @public
     def cache_read(self, tensor: Tensor, scope: str, readers: Sequence[Tensor | Operation] | Tensor) -> Tensor:
@@ -248,7 +272,9 @@ class Schedule:
         source, index = self[tensor]._node, 0
         if isinstance(tensor, Tensor) and tensor.node in source.outputs:
             index = source.outputs.index(tensor.node)
-        return wrap(restaging.cache_read(self._node, source, index, [self[each]._node for each in listed]).outputs[0])
+        cache = restaging.cache_read(self._node, source, index, [self[each]._node for each in listed])
+        self._handle(cache).set_scope(scope)
+        return wrap(cache.outputs[0])
 
     @public
     def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:
@@ -258,8 +284,9 @@ class Schedule:
         stages = {self[each]._node for each in listed}
         if len(stages) != 1:
             raise ScheduleError("cache_write takes a tensor, or the outputs of one compute; call it once for each")
-        op = restaging.cache_write(self._node, stages.pop()).op
-        return [wrap(output) for output in op.outputs] if listed is tensor else wrap_all(op)
+        cache = restaging.cache_write(self._node, stages.pop())
+        self._handle(cache).set_scope(scope)
+        return [wrap(output) for output in cache.op.outputs] if listed is tensor else wrap_all(cache.op)
 
     @public
     def rfactor(self, tensor: Tensor, axis: Axis, factor_axis: int = 0) -> Any:

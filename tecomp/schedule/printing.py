@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tecomp.ir.expr import Var
+from tecomp.ir.loops import GPU_AXES
 from tecomp.ir.printer import Names
 from tecomp.ir.script import EXPERIMENTAL, Script
 from tecomp.schedule.replay import decode, perform
@@ -17,6 +18,7 @@ _CALLS = {
     "split_parts": "split({}, nparts={})",
     "block": "block({}, most={}, multiple={})",
     "spread": "spread({}, most={}, multiple={}, least={}, among=[{}])",
+    "share": 'set_scope("shared")',
     "pack": "pack(shared={}, at={})",
 }
 
@@ -60,6 +62,8 @@ class _Writer:
                 return f's.cache_read({self.names(stage.outputs[index])}, "local", [{listed}])'
             case "cache_write", _:
                 return f's.cache_write({self._key(stage)}, "local")'
+            case "bind", [axis, number]:
+                return f's[{self._key(stage)}].bind({self._axis(stage, axis)}, te.thread_axis("{GPU_AXES[number]}"))'
             case "rfactor", [axis, position]:
                 return f"s.rfactor({self._key(stage)}, {self._axis(stage, axis)}, factor_axis={position})"
         texts = [self._argument(stage, value) for value in arguments]

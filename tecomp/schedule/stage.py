@@ -10,7 +10,7 @@ from tecomp.arith.polynomial import Poly
 from tecomp.errors import ScheduleError
 from tecomp.ir.expr import TRUE, Checked, Expr, Range, Reduce, Var
 from tecomp.ir.graph import Compute, Operation, Placeholder, Scatter, Tensor, sole_reduction, tensors_read
-from tecomp.ir.loops import LoopKind
+from tecomp.ir.loops import BLOCK_AXES, GPU_AXES, LoopKind
 from tecomp.ir.script import SIGNATURES, Step
 from tecomp.ir.traverse import rewrite
 from tecomp.schedule.domain import Blocks, Fuse, Parts, Relation, Split
@@ -83,6 +83,7 @@ class Stage:
         self.interleaved: set[Var] = set()
         self.accumulators: list[Var] = []
         self.wide = False
+        self.shared = False  # on a GPU, whether the threads of a block compute it together
         self.packs: list[Pack] = []
         if isinstance(op, Compute):
             self.define(self.bodies)
@@ -266,6 +267,33 @@ class Stage:
         if self.reduces(axis):
             raise self.fail(f"cannot run the reduce axis {axis.name} in parallel; make it a data axis with rfactor")
         self._mark(axis, "parallel", "parallelize")
+
+    @directive
+    def bind(self, axis: Var, number: int) -> None:
+        """To the GPU's axis at this position in `GPU_AXES`."""
+        self.check_leaf(axis, "bind")
+        if number not in range(len(GPU_AXES)):
+            raise self.fail(f"cannot bind {axis.name}: a GPU has no axis number {number}")
+        kind = GPU_AXES[number]
+        if self.reduces(axis) and kind in BLOCK_AXES:
+            raise self.fail(f"cannot bind the reduce axis {axis.name} to blocks; make it a data axis with rfactor")
+        for other in [other for other, taken in self.kinds.items() if taken == kind and other is not axis]:
+            raise self.fail(f"cannot bind {axis.name} to {kind} as well as {other.name}; fuse them first")
+        self._mark(axis, kind, "bind")
+
+    @directive
+    def share(self) -> None:
+        self.shared = True
+
+    @property
+    def bound_leaves(self) -> list[Var]:
+        """Those that run on a GPU's blocks and threads."""
+        return [leaf for leaf in self.leaves if self.kinds.get(leaf) in GPU_AXES]
+
+    @property
+    def is_collective(self) -> bool:
+        """Whether it lies inside another's loops, and the threads of a block each compute a part of it."""
+        return bool(self.place) and (self.shared or not all(map(self.reduces, self.bound_leaves)))
 
     def _check_movable(self, action: str) -> None:
         if self.pinned or not isinstance(self.op, Compute):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tecomp.ir.expr import Var
 from tecomp.ir.graph import Tensor
@@ -24,6 +24,17 @@ class Definition:
     name: str
     # Inputs, each with the tensor that a call leaves in its array. Formulas read the old values.
     updates: tuple[tuple[Tensor, Tensor], ...] = ()
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """Those among its arguments, and then the results of its updates."""
+        return [*[arg for arg in self.args if isinstance(arg, Tensor)], *[new for _, new in self.updates]]
+
+    def with_tensors(self, tensors: Sequence[Tensor]) -> Definition:
+        """With these in place of its `tensors`."""
+        new = dict(zip(self.tensors, tensors, strict=True))
+        args = tuple([new[arg] if isinstance(arg, Tensor) else arg for arg in self.args])
+        return replace(self, args=args, updates=tuple([(array, new[result]) for array, result in self.updates]))
 
     def fingerprint(self, variables: Sequence[Var] = ()) -> str:
         """A cache key for code that takes `variables` in this order, the same in every process.

@@ -33,5 +33,5 @@ COMBINES = ("set", "add", "mul", "min", "max", "and", "or", "xor")
 REQUIREMENT_ERRORS = ("shape", "bounds")
 DIRECTIVES = (
     "split", "split_parts", "fuse", "reorder", "vectorize", "unroll", "parallel", "compute_at", "compute_inline",
-    "compute_root", "cache_read", "cache_write", "rfactor",
+    "compute_root", "cache_read", "cache_write", "rfactor", "bind", "share",
 )  # fmt: skip

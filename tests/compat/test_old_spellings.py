@@ -102,7 +102,7 @@ def test_every_name_of_the_cpu_is_one_device(name):
     assert tvm.device(name, 0) == tvm.context(name) == tvm.cpu(0)
 
 
-@pytest.mark.parametrize("call", [lambda: tvm.device("cuda"), lambda: tvm.cpu(1), lambda: tvm.context(2)])
+@pytest.mark.parametrize("call", [lambda: tvm.device("metal"), lambda: tvm.cpu(1), lambda: tvm.context(2)])
 def test_there_is_no_other_device(call):
     with pytest.raises(tvm.LibraryError, match="device"):
         call()

@@ -73,7 +73,7 @@ def test_timing_claims_no_operation_count_that_the_sizes_do_not_give():
     ("options", "error"),
     [
         ({"func_name": "other"}, tecomp.LibraryError),
-        ({"dev": "cuda"}, tecomp.LibraryError),
+        ({"dev": "metal"}, tecomp.LibraryError),
         ({"number": 0}, tecomp.ArgumentError),
         ({"repeat": 1.5}, tecomp.ArgumentError),
         ({"min_repeat_ms": float("inf")}, tecomp.ArgumentError),
@@ -93,7 +93,7 @@ def test_build_reports_what_needs_no_call():
     with pytest.raises(tecomp.DefinitionError, match="name must be a string"):
         tecomp.build([A, B, C], name=3)
     with pytest.raises(tecomp.LibraryError):
-        tecomp.build([A, B, C], target="cuda")
+        tecomp.build([A, B, C], target="metal")
 
 
 def test_code_for_another_cpu_is_never_run():

@@ -16,9 +16,16 @@ from tests.fuzz.functions import random_function, random_loops
 from tests.fuzz.programs import random_program
 from tests.fuzz.running import run, run_all
 from tests.fuzz.shrinking import shrink
+from tests.gpu import stand_in
 from tests.support.trial import Trial
 
+
+def on_a_gpu(seed):
+    return random_program(seed).replace("tests.support.trial import Trial", "tests.gpu.trial import GpuTrial as Trial")
+
+
 GENERATORS = {
+    "gpu": on_a_gpu,
     "programs": random_program,
     "schedules": random_schedule,
     "functions": random_function,
@@ -70,6 +77,8 @@ def main():
         return 0
     os.environ |= {"TECOMP_CACHE_DIR": options.cache} if options.cache else {"TECOMP_CACHE": "0"}
     pipeline.VERIFY = not options.cache
+    if options.kind == "gpu":
+        stand_in.install()
     warm_up()
     totals, groups = collections.Counter(), {"failed": {}, "illegal": {}}
     for seed, outcome in run_all(generate, seeds, options.jobs):

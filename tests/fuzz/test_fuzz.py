@@ -1,6 +1,7 @@
 """A quick run of each generator, and the machinery that a long run relies on."""
 
 import re
+import shutil
 import subprocess
 import sys
 
@@ -34,6 +35,11 @@ def test_random_programs_agree_with_the_oracle(start):
 def test_random_directives_are_refused_or_change_nothing(start):
     totals = fuzz("schedules", start)
     assert totals["right"] > 2 * totals["illegal"]
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="the emulator needs a C compiler")
+def test_random_programs_agree_with_the_oracle_on_a_gpu():
+    assert fuzz("gpu", 0)["right"] == COUNT
 
 
 @pytest.mark.parametrize("kind", ["functions", "loops"])

@@ -147,7 +147,7 @@ def test_a_senseless_declaration_is_refused(changes):
 
 
 def test_unknown_names_devices_and_dtypes_are_refused(product):
-    for call in (lambda: tecomp.get_op("No"), lambda: tecomp.register_gradient("No"), lambda: product.kernel("gpu")):
+    for call in (lambda: tecomp.get_op("No"), lambda: tecomp.register_gradient("No"), lambda: product.kernel("tpu")):
         with pytest.raises(LibraryError):
             call()
     for call in (

@@ -68,7 +68,7 @@ def test_printing():
         (lambda: nd.array(["a"]), tecomp.ArgumentError, "not a dtype"),
         (lambda: nd.array([[1], [2, 3]]), tecomp.ShapeError, "not an array"),
         (lambda: nd.array(np.ma.array([1])), tecomp.ArgumentError, "mask"),
-        (lambda: nd.array([1], device="cuda"), tecomp.LibraryError, "unknown device 'cuda'"),
+        (lambda: nd.array([1], device="metal"), tecomp.LibraryError, "unknown device 'metal'"),
     ],
 )
 def test_mistakes_are_refused(mistake, error, message):

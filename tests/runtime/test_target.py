@@ -43,7 +43,8 @@ def test_llvm_knows_every_cpu_in_the_table(arch, capfd):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("cuda", "unknown target"),
+        ("metal", "unknown target"),
+        ("cuda -arch=sm_50", "unknown GPU"),
         (None, "unknown target"),
         ("llvm -mcpu=z80", "unknown .* CPU 'z80'"),
         ("llvm -mcpu", "unknown option"),

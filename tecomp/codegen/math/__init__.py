@@ -63,6 +63,8 @@ def expand(node: Expr, target: Target) -> Expr | None:
         return None
     if (exponent := multiplied_exponent(node)) is not None:
         return power.constant_power(operands[0], exponent, target.fma).node
+    if target.is_gpu and node.op in ("libm_sin", "libm_cos", "libm_tan"):
+        return trigonometric.of_huge_angle(node.op.removeprefix("libm_"), *operands).node
     if dtypes.is_float(node.dtype):
         function = _float_functions(target.fma, target.rounding).get(node.op)
         return function(*operands).node if function else None

@@ -28,6 +28,17 @@ def _reduce(size: Term, fused: bool) -> tuple[Term, Term]:
 
 def circular(op: str, x: Term, fused: bool) -> Term:
     """`op` is sin, cos or tan."""
+    huge = abs(x) > (_FUSED_LIMIT[x.dtype] if fused else _UNFUSED_LIMIT)
+    return where(huge, call("rarely", call(f"libm_{op}", x)), _moderate(op, x, fused))
+
+
+def of_huge_angle(op: str, x: Term) -> Term:
+    """In place of the C library's, on a GPU."""
+    sine, cosine = [_moderate("sin", call("sine_angle", x, quarters), fused=True) for quarters in (0, 1)]
+    return sine if op == "sin" else cosine if op == "cos" else sine / cosine
+
+
+def _moderate(op: str, x: Term, fused: bool) -> Term:
     size = abs(x)
     r, quadrant = _reduce(size, fused)
     square = r * r
@@ -40,8 +51,7 @@ def circular(op: str, x: Term, fused: bool) -> Term:
         value /= where(even, cosine, -sine)
     else:
         value = value.flipped((quadrant >> 1) << x.format.width - 1)
-    huge = size > (_FUSED_LIMIT[x.dtype] if fused else _UNFUSED_LIMIT)
-    return where(huge, call("rarely", call(f"libm_{op}", x)), value if op == "cos" else value.flipped(x.sign_bit))
+    return value if op == "cos" else value.flipped(x.sign_bit)
 
 
 def _first_quadrant(ratio: Term, steep: Term) -> Term:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import onnx
 
+from tecomp.calls.gpu_caller import proxy
 from tecomp.errors import ArgumentError, ShapeError
+from tecomp.frontends.onnx.evaluation import MOST_FIXED
 from tecomp.frontends.onnx.reading import Array, declared_dtype, declared_shape
 from tecomp.ir import dtypes
 from tecomp.ir.expr import Var
@@ -16,6 +18,7 @@ from tecomp.lang import te
 from tecomp.lang.expr import wrap
 from tecomp.lang.tensor import Tensor
 from tecomp.ops.operands import is_array, view_array
+from tecomp.runtime.ndarray import on_gpu
 
 
 class Inputs:
@@ -68,7 +71,10 @@ class Inputs:
     def _array(self, name: str, value: Any) -> Array:
         if not (is_array(value) or isinstance(value, np.generic)):
             raise ArgumentError(f"the input {name!r} must be an array, not {type(value).__name__}")
-        array = np.asarray(value) if isinstance(value, np.generic) else view_array(value)
+        if remote := on_gpu(value):
+            array: Array = proxy(remote, with_values=remote.outline.size <= MOST_FIXED)
+        else:
+            array = np.asarray(value) if isinstance(value, np.generic) else view_array(value)
         if array.dtype != self._dtypes[name]:
             raise ArgumentError(f"the input {name!r} must be {self._dtypes[name]}, but is {array.dtype}")
         return array

@@ -12,6 +12,7 @@ import onnx
 from tecomp.api.build import build
 from tecomp.api.kernel import Kernel
 from tecomp.api.profile import Profile
+from tecomp.calls.gpu_caller import Proxy
 from tecomp.errors import ArgumentError, BoundsError, DefinitionError, ShapeError, public
 from tecomp.frontends.onnx.constants import constant
 from tecomp.frontends.onnx.evaluation import Assumptions, Evaluator, NeedsFeed
@@ -46,20 +47,22 @@ class _Translation:
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     assumptions: Assumptions
-    kernels: dict[tuple[str, ...], Kernel] = field(default_factory=dict)
+    kernels: dict[tuple[tuple[str, ...], str], Kernel] = field(default_factory=dict)
 
     def serves(self, feed: Mapping[str, Array], sizes: Mapping[Var, int]) -> bool:
         alike = feed.keys() == self.inputs.keys() and all(feed[name].ndim == x.ndim for name, x in self.inputs.items())
         return alike and self.assumptions.hold(sizes, feed)
 
-    def kernel(self, names: tuple[str, ...]) -> Kernel:
-        if names not in self.kernels:
+    def kernel(self, names: tuple[str, ...], feed: Mapping[str, Array]) -> Kernel:
+        """For the device that the feed is on."""
+        target = "cuda" if any(isinstance(array, Proxy) for array in feed.values()) else "llvm"
+        if (names, target) not in self.kernels:
             results: dict[graph.Tensor, Tensor] = {}
             for x in map(self.outputs.__getitem__, names):
                 own = copy(x) if x.node in results or not isinstance(x.node.op, graph.Compute) else x
                 results[own.node] = own
-            self.kernels[names] = build([*self.inputs.values(), *results.values()])
-        return self.kernels[names]
+            self.kernels[names, target] = build([*self.inputs.values(), *results.values()], target=target)
+        return self.kernels[names, target]
 
     def standalone(self) -> Kernel:
         """A kernel whose outputs have the model's names, and which checks the conditions on sizes itself."""
@@ -99,7 +102,7 @@ class Model:
         if isinstance(output_names, str) or any(name not in self._output_names for name in names):
             raise ArgumentError(f"output_names must be a list from {list(self._output_names)}, not {output_names!r}")
         feed, sizes = self._inputs.bind(input_feed)
-        results = self._translation(feed, sizes).kernel(names)(*feed.values())
+        results = self._translation(feed, sizes).kernel(names, feed)(*feed.values())
         return [results] if len(names) == 1 else list(results)
 
     def get_inputs(self) -> list[Argument]:
@@ -116,14 +119,16 @@ class Model:
         translation = self._chosen(input_feed)
         assumed = [*map(format_expr, translation.assumptions.conditions)]
         assumed += [f"{name} == {array.tolist()}" for name, array in translation.assumptions.fixed.items()]
-        story = translation.kernel(self._output_names).explain()
+        story = translation.kernel(
+            self._output_names, {} if input_feed is None else self._inputs.bind(input_feed)[0]
+        ).explain()
         return f"compiled again unless: {', '.join(assumed)}\n{story}" if assumed else story
 
     @public
     def profile(self, input_feed: Mapping[str, Any]) -> Profile:
         """As `Kernel.profile`, for a run that gives all outputs."""
         feed, sizes = self._inputs.bind(input_feed)
-        return self._translation(feed, sizes).kernel(self._output_names).profile(*feed.values())
+        return self._translation(feed, sizes).kernel(self._output_names, feed).profile(*feed.values())
 
     @public
     def export_library(self, path: str | os.PathLike[str], input_feed: Mapping[str, Any] | None = None) -> None:

@@ -53,6 +53,7 @@ class Options(NamedTuple):
     joins: bool = False
     unrolls: bool = False  # loops of a known length are written out, so that a schedule can name their stages
     strict: bool = False
+    on_gpu: bool = False
     pins_ones: bool = False  # a size that is a formula, and is 1 in this call, is a constant, and so broadcasts
     unifies: bool = False  # an array that is reached twice is one object
     settles_early: bool = False  # which arrays share memory is found out before each branch and loop

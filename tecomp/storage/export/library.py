@@ -36,6 +36,8 @@ def export_library(definition: Definition, contract: Contract, path: str | os.Pa
         write_files({file: stored})
         return
     target = parse_target(definition.target)
+    if target.gpu:
+        raise LibraryError(f'a kernel for a GPU cannot be a shared library; export it to a ".tar" file, not to {file}')
     linker = _linker(target)
     program = make_program(contract, definition.script, definition.auto)
     procedures = library_procedures(contract, program, target)

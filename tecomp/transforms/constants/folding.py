@@ -31,10 +31,12 @@ def fold(
     evaluate: Callable[[Sequence[Tensor]], Sequence[Array]],
 ) -> list[Tensor]:
     """`describe` gives equal values for graphs of equal structure, and `evaluate` computes known tensors."""
-    roots = choose_layouts(roots)
+    roots = roots if target.gpu else choose_layouts(roots)
     ops = all_operations(roots)
     known, named = known_operations(ops), named_tensors(ops, roots)
-    packings = {op: packing_of(op, weights, target) for op in ops if (weights := weights_of(op, known))}
+    packings = {
+        op: packing_of(op, weights, target) for op in ops if not target.gpu and (weights := weights_of(op, known))
+    }
     whole = _worth_storing(ops, known, roots, packings)
     jobs = [*[(x, 0) for x in whole], *[(each.source, each.width) for each in packings.values() if each]]
     results = _run(jobs, describe, evaluate)

@@ -1,0 +1,1 @@
+"""Code for a GPU: `kernels` writes what runs there, and `host` the CPU's code that launches it."""
