@@ -110,7 +110,9 @@ def schedule_rows(group: RowGroup, stage_loops: Mapping[Stage, StageLoops]) -> N
     place = _bind_rows(root, rows, width)
     assert place is not None
     if rest := [axis for axis in root.output_order() if axis not in rows]:
-        bind(root.stage, root.stage.split(root.merge(rest), width)[1], "threadIdx.x")
+        turns, thread = root.stage.split(root.merge(rest), width)
+        root.arrange([thread, turns, *root.reducing])
+        bind(root.stage, thread, "threadIdx.x")
     for loops in members:
         if loops.reducing and loops is root and rest:
             _widen_if_long(loops, 1)

@@ -11,8 +11,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from tecomp.arith.facts import Facts
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import TRUE, Call, Const, Expr, Load, Var
+from tecomp.ir.expr import TRUE, Const, Expr, Load, Var
 from tecomp.ir.loops import (
     THREAD_AXES,
     THREAD_IDS,
@@ -146,9 +147,7 @@ class _Launcher:
                 *self._around_barriers(stmt.then, tests[0], bound),
                 *self._around_barriers(stmt.otherwise, tests[1], bound),
             )
-        limits = decisive.args if isinstance(decisive, Call) and decisive.op == "min" else ()
-        most = min(filter(None, map(make.constant, limits)), default=0)
-        if not (decisive.pure and isinstance(stmt, For) and most):
+        if not (decisive.pure and isinstance(stmt, For)) or (most := Facts().greatest(decisive)) is None:
             raise self._fail("its threads must meet inside a loop whose length differs among them; compute at another")
         body = self._around_barriers(stmt.body, make.all_of([active, make.lt(stmt.var, decisive)]), bound)
         return (replace(stmt, extent=Const(most), body=body),)
