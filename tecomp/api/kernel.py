@@ -26,6 +26,7 @@ from tecomp.contract import Contract, counts, derive_contract
 from tecomp.errors import ArgumentError, LibraryError, deep_stack, public
 from tecomp.ir.expr import Var
 from tecomp.ir.printer import Printer
+from tecomp.ir.program import ControlStep
 from tecomp.lazy import lazy
 from tecomp.notebook import rich_view, text_view
 from tecomp.runtime.device import as_device
@@ -130,7 +131,10 @@ class Kernel:
     def _notes(self) -> list[str]:
         with deep_stack:
             loops = sequential_loops(prune_outputs(self._definition.tensors))
-            return [*{f"{loop.location}: this loop is sequential, since {why}": None for loop, why in loops}]
+            steps = [x for part in self._caller.executable.program.programs for x in part.steps]
+            shared = {x.op.location for x in steps if isinstance(x, ControlStep) and x.totals is not None}
+            states = ("is sequential", "is sequential" if self._target.gpu else "has threads but no vectors")
+            return [*{f"{x.location}: this loop {states[x.location in shared]}, since {why}": 0 for x, why in loops}]
 
     @lazy
     def _listing(self) -> Listing:

@@ -16,6 +16,7 @@ from tecomp.ir import dtypes, make
 from tecomp.ir.expr import TRUE, Call, Expr, Read, Var
 from tecomp.schedule.formula import cotangent_product
 from tecomp.schedule.stage import Place
+from tecomp.schedule.symmetry import is_symmetric
 from tecomp.target import Target
 
 _DEPTH = 512  # steps of the reduction between two visits to a tile's totals
@@ -30,6 +31,7 @@ _FEW_ROWS = 12  # up to here, packing costs more than it saves
 _SHALLOW_DEPTH = 32  # rows of an unpacked operand that are read side by side; so few leave room for wide panels
 _LONG_DOT = 64  # steps that are worth a sum across lanes for each of several columns
 _SMALL_OUTPUT = 128 * 128  # elements that are too few to share among threads
+_MIRRORED_WORK = 384  # instructions for one output, below which mirroring it costs more than computing it
 _CHUNK = 1024  # steps of such a contraction in one task
 
 
@@ -120,6 +122,19 @@ def chunk_for_threads(loops: StageLoops) -> int | None:
     outputs, depth = loops.volume(loops.axes), loops.volume(loops.reducing)
     few = not loops.range_variables and loops.sizes.few_and_long(outputs, _SMALL_OUTPUT, depth, 4 * _CHUNK)
     return _CHUNK if few else None
+
+
+def is_worth_mirroring(loops: StageLoops, found: Contraction) -> bool:
+    """Whether it is symmetric, and half of its work outweighs a pass over its result."""
+    stage, reduction = loops.stage, loops.formula.reduction
+    if stage.triangle or stage.stepped or loops.halos or len(found.rows) > 1 or len(found.columns) > 1 or not reduction:
+        return False
+    if not is_symmetric(loops.context.schedule, stage, reduction, found.rows[0], found.columns[0]):
+        return False
+    side, work = loops.volume(found.rows), make.mul(loops.volume(loops.reducing), loops.cost)
+    return not loops.sizes.at_most(side, 8 * panel_width(loops.target, loops.lanes) - 1) and not loops.sizes.at_most(
+        work, _MIRRORED_WORK
+    )
 
 
 def is_tiled(loops: StageLoops) -> bool:

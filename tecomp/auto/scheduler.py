@@ -23,6 +23,7 @@ from tecomp.schedule.formula import Inliner
 from tecomp.schedule.restaging import lift_reductions, rfactor
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
+from tecomp.schedule.symmetry import mirror
 from tecomp.target import Target
 
 
@@ -87,6 +88,11 @@ def _schedule(loops: StageLoops, inliner: Inliner, may_factor: bool) -> None:
     if inner := tiny_axes(loops):
         return schedule_tiny(loops, inner)
     found = contractions.find_contraction(loops)
+    if found and may_factor and contractions.is_worth_mirroring(loops, found):
+        half = mirror(loops.context.schedule, loops.stage, *found.rows, *found.columns)
+        for stage in (half, loops.stage):
+            _schedule(StageLoops(loops.context, stage, inliner.formula(stage)), inliner, may_factor)
+        return None
     read = contractions.streamed_read(loops, found) if found else reductions.main_read(loops)
     if may_factor and (
         steps := reductions.chunk_for_threads(loops, read) if read else contractions.chunk_for_threads(loops)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tecomp.codegen.builder import POINTER, Builder, Module, Value, constant, llvm_type
 from tecomp.codegen.splitting import LONG_FUNCTION, split
-from tecomp.ir import frame
+from tecomp.ir import frame, make
 from tecomp.ir.expr import Expr, Var
 from tecomp.ir.loops import Buffer
 
@@ -47,6 +47,7 @@ class FunctionWriter(Builder):
         self.stack_bytes = 0
         self.heap_slots = 0  # of `%heap`, which holds what to free on the way out
         self._interrupt: Value | None = None
+        self._frames: tuple[Value, Value, Value] | None = None  # the shared one, its own copy, and their bytes
 
     def bind(self, thing: Var | Buffer, value: Value, depth: int | None = None) -> None:
         self._bound[thing] = value, len(self.scopes) - 1 if depth is None else depth
@@ -103,6 +104,25 @@ class FunctionWriter(Builder):
 
         self.branch(condition, leave, lambda: None, rare=True)
 
+    def copy_frame(self, buffer: Buffer) -> None:
+        """From now on it has a frame of its own. If a check fails there before any other's, that is copied back."""
+        shared, size = self.lookup(FRAME)[0], constant(8 * (make.constant(buffer.shape[0]) or 0))
+        own = self.at_entry(f"alloca [{size.text} x i8], align 8", POINTER)
+        self.prologue += [f"call void @llvm.memcpy.p0.p0.i64({own}, {shared}, {size}, i1 false)", f"store i64 0, {own}"]
+        self.bind(FRAME, own, depth=0)
+        self.bind(buffer, own, depth=0)
+        self._frames = shared, own, size
+
+    def _publish_failure(self, shared: Value, own: Value, size: Value) -> None:
+        status = self.emit("load i64, ptr %status", "int64")
+        copy = f"call void @llvm.memcpy.p0.p0.i64({shared}, {own}, {size}, i1 false)"
+        is_check = self.binary("icmp sgt", status, constant(0))
+        self.branch(is_check, lambda: self._if_first(shared, status, lambda: self.line(copy)), lambda: None, rare=True)
+
+    def _if_first(self, base: Value, site: Value, report: Callable[[], None]) -> None:
+        pair = self.emit(f"cmpxchg {self.slot(base, frame.SITE)}, i64 0, {site} monotonic monotonic", "int64")
+        self.branch(self.emit(f"extractvalue {{i64, i1}} {pair.text}, 1", "bool"), report, lambda: None)
+
     def poll(self) -> None:
         """Give up if the call was interrupted."""
         if self._interrupt is None:
@@ -120,9 +140,9 @@ class FunctionWriter(Builder):
                 self.line(f"store {constant(site)}, {self.slot(base, frame.SITE)}")
                 self.line(f"store {detail()}, {self.slot(base, frame.DETAIL)}")
                 return constant(site)
-            pair = self.emit(f"cmpxchg {self.slot(base, frame.SITE)}, i64 0, i64 {site} monotonic monotonic", "int64")
-            first = self.emit(f"extractvalue {{i64, i1}} {pair.text}, 1", "bool")
-            self.branch(first, lambda: self.line(f"store {detail()}, {self.slot(base, frame.DETAIL)}"), lambda: None)
+            self._if_first(
+                base, constant(site), lambda: self.line(f"store {detail()}, {self.slot(base, frame.DETAIL)}")
+            )
             return constant(site)
 
         self.leave_if(condition, report)
@@ -133,6 +153,8 @@ class FunctionWriter(Builder):
         head = ["entry:", "%status = alloca i64", "store i64 0, ptr %status"]
         self.line("br label %exit")
         self.start_block("exit")
+        if self._frames:
+            self._publish_failure(*self._frames)
         if self.heap_slots:
             kind = f"[{self.heap_slots} x {llvm_type(POINTER)}]"
             head += [f"%heap = alloca {kind}", f"store {kind} zeroinitializer, ptr %heap"]

@@ -26,6 +26,7 @@ from tecomp.ir.loops import (
     If,
     Invoke,
     Let,
+    OwnFrame,
     Prefetch,
     Stmt,
     Store,
@@ -130,19 +131,27 @@ class StatementWriter:
             return task.at_entry(f"load {outer.type}, {slot}", outer.dtype)
 
         task = StatementWriter(FunctionWriter(f.module, capture, is_task=True))
+        frames = [stmt.buffer for stmt in loop.body if isinstance(stmt, OwnFrame)]
+        for buffer in frames:
+            task.f.copy_frame(buffer)
         private = [stmt.buffer for stmt in loop.body if isinstance(stmt, Allocate)]
         for buffer in private:
             task._allocate(buffer)
         start = task.evaluator.value(loop.start)
         begin, end = [task.f.binary("add", Value(name, dtypes.INDEX), start) for name in ("%begin", "%end")]
-        task._loop(loop, begin, end, tuple([stmt for stmt in loop.body if not isinstance(stmt, Allocate)]))
+        task._loop(loop, begin, end, tuple([stmt for stmt in loop.body if not isinstance(stmt, Allocate | OwnFrame)]))
         for buffer in private:
             task._free(buffer)
         name = f.module.internal(task.f.text("ptr %closure, i64 %begin, i64 %end"))
         count, time = value(make.maximum(loop.extent, 0)), value(loop.nanoseconds)
         time = f.convert("fptosi", time, dtypes.INDEX)
         status = f.call("tecomp_parallel", [Value(name, POINTER), f.words(captured), count, time], dtypes.INDEX)
-        f.leave_if(f.binary("icmp ne", status, constant(0)), lambda: status)
+
+        def first_failure() -> Value:
+            site = f.emit(f"load i64, {f.slot(f.lookup(FRAME)[0], frame.SITE)}", dtypes.INDEX)
+            return f.select(f.binary("icmp sgt", status, constant(0)), site, status)
+
+        f.leave_if(f.binary("icmp ne", status, constant(0)), first_failure if frames else lambda: status)
         f.stores.update(written(loop.body))
 
     def _allocate(self, buffer: Buffer) -> None:

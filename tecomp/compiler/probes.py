@@ -7,7 +7,7 @@ behind the call's frame. Work is counted only if the first word there is set, so
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -76,6 +76,12 @@ class Probes:
         assert self._loop is not None
         return (*self._counted(self._loop, step), *body)
 
+    def unseen(self, steps: Iterable[FunctionCall]) -> Block:
+        """For those that threads run, whose time is the loop's, and whose work is not counted."""
+        assert self._loop is not None
+        self._loop.operations += [op for step in steps for op in _written_by_the_user(step)]
+        return self._add(self._loop, "flops", _UNKNOWN)
+
     def read(self, words: Sequence[int]) -> dict[Group, Reading]:
         def reading(group: Group) -> Reading:
             own = words[group.first : group.first + _START]
@@ -100,7 +106,7 @@ class Probes:
 
     def _counted(self, group: Group, step: FunctionCall) -> Block:
         function = step.function
-        group.operations += [op for op in step.origins.values() if not isinstance(op, Placeholder)]
+        group.operations += _written_by_the_user(step)
         amounts = {"flops": counts.flops(function), "effort": counts.effort(function)}
         values = dict(zip(function.variables, step.values, strict=True))
         additions = [
@@ -109,3 +115,7 @@ class Probes:
             for stmt in self._add(group, name, _UNKNOWN if amount is None else substitute(amount, values))
         ]
         return (If(make.ne(self._slots.load(self.counting), 0), tuple(additions)),)
+
+
+def _written_by_the_user(step: FunctionCall) -> list[Operation]:
+    return [op for op in step.origins.values() if not isinstance(op, Placeholder)]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from tecomp.compiler.chunks import in_chunks
 from tecomp.compiler.inlining import HeldArray, inlined
 from tecomp.compiler.probes import Probes
 from tecomp.contract.size_checks import facts_of
@@ -63,6 +65,7 @@ class _Lowering:
         self._callees = {key: FunctionFrame(function) for key, function in program.functions.items()}
         sizes = [len(program.functions[key].arrays) + len(callee.scalars) for key, callee in self._callees.items()]
         self._passed = scratch("arguments", dtypes.INDEX, [Const(frame.HEADER + max(sizes, default=0))], "registers")
+        self._may_share = not target.gpu  # whether a loop may go to the threads; none inside such a loop may
         self._first_site = _offsets(program, [len(call.sites) for call in program.calls])
         self._first_callback = _offsets(program, [len(call.function.callbacks) for call in program.calls])
         self._reported = {site: number for number, site in program.sites.items()}
@@ -114,7 +117,10 @@ class _Lowering:
             if probes:
                 probes.enter(op)
             self._depth += 1
-            loop: Block = (self._loop(op, homes, region(0, around)),)
+            if step.totals is not None and self._may_share:
+                loop = self._shared(step, op, homes, functools.partial(region, 0), program)
+            else:
+                loop = (self._loop(op, homes, region(0, around)),)
             self._depth -= 1
             loop = probes.leave(loop) if probes else loop
             return loop if loops else (*map(Allocate, around.hoisted), *loop, *map(Free, around.hoisted))
@@ -125,6 +131,22 @@ class _Lowering:
         fetch, value = self._scalar(homes[0], dtypes.INDEX)
         value = make.maximum(value, 0) if op.defines.nonnegative else value
         return (*fetch, Let(op.defines, value), *region(0, loops))
+
+    def _shared(
+        self, step: ControlStep, op: Loop, homes: Sequence[Tensor], body: Callable[[_Loops], Block], program: Program
+    ) -> Block:
+        """Each task has its own scratch, frames and totals."""
+        real = {homes[at]: (self._buffers[homes[at]], kind) for at, kind in (step.totals or {}).items()}
+        own = {home: scratch(home.name, home.dtype, ()) for home in real}
+        before, around = (self._passed, self._probes, self._buffers), _Loops(frozenset(program.variables), [])
+        self._passed, self._probes, self._buffers = replace(self._passed), None, self._buffers | own
+        self._may_share = False
+        loop = self._loop(op, homes, body(around))
+        private: Block = (self._slots.own_copy(), *map(Allocate, [self._passed, *around.hoisted]))
+        (self._passed, self._probes, self._buffers), self._may_share = before, True
+        totals = {own[home]: pair for home, pair in real.items()}
+        unseen = self._probes.unseen(program.regions[op][0].calls) if self._probes else ()
+        return (*unseen, *in_chunks(loop, private, totals, is_inner=self._depth > 1))
 
     def _loop(self, op: Loop, homes: Sequence[Tensor], body: Block) -> For:
         if op.flag is not None:

@@ -155,6 +155,13 @@ class Clock:
 
 
 @dataclass(frozen=True)
+class OwnFrame:
+    """First in a parallel loop: each task works on a copy of the frame, which is `buffer`, until a check fails."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True)
 class Prefetch:
     """A hint that an element will be needed soon. It may lie outside the buffer: nothing is read."""
 
@@ -215,7 +222,7 @@ class Download:
 
 Stmt = (
     For | Store | Let | If | Break | Alias | Allocate | Free | Fail | Invoke | Dispatch | Clock | Prefetch | Transpose
-    | Launch | Barrier | Exchange | Combine | Download
+    | OwnFrame | Launch | Barrier | Exchange | Combine | Download
 )  # fmt: skip
 Block = tuple[Stmt, ...]
 

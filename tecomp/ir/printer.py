@@ -45,6 +45,7 @@ from tecomp.ir.loops import (
     Invoke,
     Launch,
     Let,
+    OwnFrame,
     Prefetch,
     Procedure,
     Stmt,
@@ -210,6 +211,8 @@ class Printer:
                 given = [item for item in stmt.arguments if item is not None]
                 shown = [self.name(item) if isinstance(item, Buffer) else text(item) for item in given]
                 return f"function{stmt.number}({', '.join(shown)})"
+            case OwnFrame():
+                return f"{self.name(stmt.buffer)} = {self.name(stmt.buffer)}.copy()"
             case Launch():
                 return f"with launch(threads={stmt.threads}):"
             case Barrier():

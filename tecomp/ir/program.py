@@ -52,6 +52,8 @@ class ControlStep:
 
     op: Control
     arrays: tuple[Tensor, ...]
+    # None unless it is a loop that threads can share. Then, by position, the reducer of each scalar that it adds to.
+    totals: Mapping[int, str] | None = None
 
     @property
     def arguments(self) -> tuple[Tensor, ...]:
@@ -202,7 +204,7 @@ def format_program(program: Program) -> str:
                 yield f"{program.names[step.function.key]}({arguments}) -> {', '.join(listed(step.writes))}"
             else:
                 passed = listed(step.passed)
-                for head, region in zip(_heads(step.op, passed, printer), part.regions[step.op], strict=True):
+                for head, region in zip(_heads(step, passed, printer), part.regions[step.op], strict=True):
                     body = list(lines(region, dict(zip(region.arrays, passed, strict=True))))
                     yield from [head, *[f"    {line}" for line in body or ["pass"]]] if body or head != "else:" else ()
             yield from (f"del {printer.name(x)}" for x, life in lives.items() if life and life[-1] == position)
@@ -213,12 +215,13 @@ def format_program(program: Program) -> str:
     return "\n".join([head, *[f"    {line}" for line in lines(program, {})]])
 
 
-def _heads(op: Control, arguments: Sequence[str], printer: Printer) -> list[str]:
+def _heads(step: ControlStep, arguments: Sequence[str], printer: Printer) -> list[str]:
     """The line before each of its regions."""
+    op, kind = step.op, "range" if step.totals is None else "parallel"
     flag = [] if op.flag is None else [arguments[op.flag]]
     if isinstance(op, Loop):
         span = [*map(printer.expr, op.expressions()), *[str(op.step)] * (op.step != 1)]
-        return [" while ".join([f"for {printer.name(op.index)} in range({', '.join(span)})", *flag]) + ":"]
+        return [" while ".join([f"for {printer.name(op.index)} in {kind}({', '.join(span)})", *flag]) + ":"]
     if isinstance(op, Branch):
         return [f"if {' and '.join([*[printer.expr(op.condition)] * (op.condition is not TRUE), *flag])}:", "else:"]
     assert op.defines is not None

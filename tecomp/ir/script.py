@@ -36,6 +36,7 @@ EXPERIMENTAL: dict[str, tuple[str, ...]] = {
     "absorb": ("stage",),
     "lift_reductions": (),
     "cache_totals": ("axis",),
+    "mirror": ("axis", "axis"),
 }
 SIGNATURES = STABLE | EXPERIMENTAL
 

@@ -218,11 +218,18 @@ class Nest:
         """Loops over every step of some bounded leaves, past the edge of the stage too."""
         return [LeafLoop(leaf, Const(self.bound(leaf)), ()) for leaf in leaves]
 
+    def _meets_triangle(self, leaf: Var, row: Var, column: Var) -> Expr:
+        """Whether a step of the leaf holds any element that is needed."""
+        spans = self.domain.spans({self.var[each] for each in self.leaves[: self.leaves.index(leaf) + 1]})
+        return make.le(spans[column][0], spans[row][1])
+
     def wrap(self, loops: Sequence[LeafLoop], body: Block, keep: Callable[[Var], bool] = lambda leaf: True) -> Block:
         """`body` inside the loops. A leaf that `keep` refuses runs serially."""
         for leaf, extent, conditions in reversed(loops):
             kind: LoopKind = self.kinds.get(leaf, "serial") if keep(leaf) else "serial"
             bound = self.bound(leaf) if kind in ("unrolled", "vectorized", *THREAD_AXES) else 0
+            if self.stage.triangle and not bound and not self.reduces(leaf) and keep(leaf):
+                body = guarded(self._meets_triangle(leaf, *self.stage.triangle), body)
             if leaf is self.tasks:
                 body = (*map(Let, self.domain.parts, self.domain.parts.values()), *body)
             body = (For(self.var[leaf], extent, guarded(make.all_of(conditions), body), kind, bound),)

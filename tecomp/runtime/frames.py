@@ -13,7 +13,7 @@ from tecomp.ir import dtypes, frame, make
 from tecomp.ir.expr import ONE, ZERO, Const, Expr, Load, Reinterpret, Var
 from tecomp.ir.function import Function
 from tecomp.ir.graph import Tensor
-from tecomp.ir.loops import Block, Buffer, Clock, Procedure, Store
+from tecomp.ir.loops import Block, Buffer, Clock, OwnFrame, Procedure, Store
 from tecomp.runtime.arrays import Array, element_strides, layout_of
 
 if TYPE_CHECKING:
@@ -74,6 +74,9 @@ class CallFrame:
         return Procedure(
             name, (self._slots, Var("long"), *buffers, *self.variables) if buffers else (self._slots,), body
         )
+
+    def own_copy(self) -> OwnFrame:
+        return OwnFrame(self._slots)
 
     def clock(self, slot: int) -> Clock:
         return Clock(self._slots, slot)

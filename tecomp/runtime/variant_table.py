@@ -10,7 +10,7 @@ from collections.abc import Callable
 from tecomp.runtime.shared import immortal
 
 _compilers: dict[int, weakref.WeakMethod[Callable[[int], None]]] = {}  # by the address of a table
-_failure = threading.local()  # an exception cannot cross compiled code, so it waits here until that has returned
+_failures: dict[int, BaseException] = {}  # by thread; one cannot cross compiled code, so it waits until that returns
 
 
 def _missing(table: int, frame: int) -> None:
@@ -19,7 +19,7 @@ def _missing(table: int, frame: int) -> None:
         assert add_variant is not None
         add_variant(frame)
     except BaseException as error:
-        _failure.error = error
+        _failures[threading.get_ident()] = error
 
 
 _MISSING = immortal(ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(_missing))
@@ -27,8 +27,10 @@ _MISSING = immortal(ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(_mi
 
 def compilation_failure() -> BaseException:
     """Why this thread's call ended with `NOT_COMPILED`. Only a signal can strike where `_missing` does not catch."""
-    error: BaseException = vars(_failure).pop("error", KeyboardInterrupt())
-    return error
+    thread = threading.get_ident()
+    if thread not in _failures:  # then it was a worker of the pool that needed the variant
+        thread = next(iter(_failures), thread)
+    return _failures.pop(thread, KeyboardInterrupt())
 
 
 class VariantTable:

@@ -11,12 +11,13 @@ from tecomp.ir.script import SIGNATURES, Script, Step
 from tecomp.schedule import restaging
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Place, Stage
+from tecomp.schedule.symmetry import mirror
 
 _RESTAGING: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
         restaging.cache_read, restaging.cache_write, restaging.rfactor, restaging.absorb, restaging.lift_reductions,
-        restaging.cache_totals,
+        restaging.cache_totals, mirror,
     )
 }  # fmt: skip
 

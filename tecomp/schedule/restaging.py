@@ -15,7 +15,7 @@ from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
 
 
-def _redefine(stage: Stage, bodies: Sequence[Expr]) -> None:
+def redefine(stage: Stage, bodies: Sequence[Expr]) -> None:
     stage.op = Compute(stage.name, stage.shape, stage.axes, bodies, stage.op.location)
     stage.define(bodies)
 
@@ -25,13 +25,15 @@ def _check_compute(stage: Stage, action: str) -> None:
         raise stage.fail(f"cannot {action}: choose a te.compute that is not inlined")
 
 
-def _reduction_untouched(stage: Stage, action: str) -> None:
+def check_totals(stage: Stage, action: str) -> None:
+    """That its reduction, if it has one, can still move to another stage."""
+    _check_compute(stage, action)
     for leaf in stage.leaves:
         if stage.reduces(leaf) and (leaf in stage.kinds or leaf not in stage.roots_of[leaf]):
             raise stage.fail(f"cannot {action} after scheduling the reduce axis {leaf.name}; {action} first")
 
 
-def _own_axes(name: str, stage: Stage, axes: Sequence[Var], shape: Sequence[Expr], bodies: Sequence[Expr]) -> Compute:
+def own_axes(name: str, stage: Stage, axes: Sequence[Var], shape: Sequence[Expr], bodies: Sequence[Expr]) -> Compute:
     """A compute with axes that no other stage has."""
     if len(axes) > limits.MAX_RANK:
         raise stage.fail(f"{name} would have more than {limits.MAX_RANK} axes; use a tensor of lower rank")
@@ -61,27 +63,25 @@ def cache_read(schedule: Schedule, source: Stage, index: int, readers: Sequence[
 
 def cache_write(schedule: Schedule, stage: Stage) -> Stage:
     """A new stage takes the formula, and `stage` becomes a copy of it."""
-    _check_compute(stage, "cache_write")
-    _reduction_untouched(stage, "cache_write")
-    cache = schedule.make(_own_axes(f"{stage.name}.local", stage, stage.axes, stage.shape, stage.bodies), stage)
-    _redefine(stage, [Read(output, stage.axes) for output in cache.outputs])
+    check_totals(stage, "cache_write")
+    cache = schedule.make(own_axes(f"{stage.name}.local", stage, stage.axes, stage.shape, stage.bodies), stage)
+    redefine(stage, [Read(output, stage.axes) for output in cache.outputs])
     stage.record("cache_write")
     return cache
 
 
 def cache_totals(schedule: Schedule, stage: Stage, last: Var) -> Stage:
     """A new stage takes the reduction alone, and stores its totals with the data axis `last` innermost."""
-    _check_compute(stage, "cache_totals")
-    _reduction_untouched(stage, "cache_totals")
+    check_totals(stage, "cache_totals")
     if stage.reduction is None or last not in stage.axes[stage.stepped :]:
         raise stage.fail(f"cannot cache totals along {last.name}; choose a whole data axis of a stage with a reduction")
     size = dict(zip(stage.axes, stage.shape, strict=True))
     axes = sorted(stage.axes, key=lambda axis: axis is last)
     totals = [stage.reduction.value(index) for index in range(len(stage.reduction.sources))]
-    cache = schedule.make(_own_axes(f"{stage.name}.totals", stage, axes, [size[axis] for axis in axes], totals), stage)
+    cache = schedule.make(own_axes(f"{stage.name}.totals", stage, axes, [size[axis] for axis in axes], totals), stage)
     stage.record("cache_totals", last)
     values: dict[Expr, Expr] = {total: Read(output, axes) for total, output in zip(totals, cache.outputs, strict=True)}
-    _redefine(stage, [replace(body, values) for body in stage.bodies])
+    redefine(stage, [replace(body, values) for body in stage.bodies])
     return cache
 
 
@@ -127,13 +127,13 @@ def rfactor(schedule: Schedule, stage: Stage, axis: Var, position: int) -> Stage
         return [*items[:position], item, *items[position:]]
 
     axes = [*stage.axes[:position], variables[0], *stage.axes[position:]]
-    factored = schedule.make(_own_axes(f"{stage.name}.rf", stage, axes, inserted(stage.shape, count), bodies), stage)
+    factored = schedule.make(own_axes(f"{stage.name}.rf", stage, axes, inserted(stage.shape, count), bodies), stage)
     stage.record("rfactor", axis, position)
     var = Var(f"{axis.name}.v")
     reads = [Read(output, inserted(stage.axes, var)) for output in factored.outputs]
     total = Reduce(reduction.reducer, reads, [Range(var, ZERO, count)], TRUE, reduction.init)
     values: dict[Expr, Expr] = {reduction.value(index): total.value(index) for index in range(len(reads))}
-    _redefine(stage, [replace(body, values) for body in stage.bodies])
+    redefine(stage, [replace(body, values) for body in stage.bodies])
     return factored
 
 
@@ -149,19 +149,18 @@ def absorb(schedule: Schedule, stage: Stage, producer: Stage) -> None:
         raise stage.fail(f"cannot absorb {producer.name}: it must always read one element of it; use compute_at")
     producer.place, producer.scheduled, stage.scheduled = None, True, True
     stage.needed = make.all_of([stage.needed, producer.needed])
-    _redefine(stage, bodies)
+    redefine(stage, bodies)
     stage.record("absorb", producer)
 
 
 def lift_reductions(schedule: Schedule, stage: Stage) -> list[Stage]:
     """Give a stage of its own to each reduction that the stage's loops could not schedule, or would repeat."""
-    _check_compute(stage, "lift reductions")
-    _reduction_untouched(stage, "lift reductions")
+    check_totals(stage, "lift reductions")
     lifter = _Lifter(schedule, stage)
     sizes = dict(zip(stage.axes, stage.shape, strict=True))
     bodies = lifter.lift(stage.bodies, sizes, TRUE)
     if lifter.made:
-        _redefine(stage, bodies)
+        redefine(stage, bodies)
         stage.record("lift_reductions")
     return lifter.made
 
@@ -216,7 +215,7 @@ class _Lifter:
         if whole not in self._tensors:
             bodies = [whole.value(index) for index in range(len(whole.sources))]
             name = f"{self.stage.name}.{whole.reducer.name}"
-            made = self.schedule.make(_own_axes(name, self.stage, axes, [sizes[a] for a in axes], bodies), self.stage)
+            made = self.schedule.make(own_axes(name, self.stage, axes, [sizes[a] for a in axes], bodies), self.stage)
             made.needed = make.all_of([made.needed, *[make.lt(0, sizes[a]) for a in sizes if a not in axes]])
             self.made.append(made)
             self._tensors[whole] = made.outputs

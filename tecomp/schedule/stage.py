@@ -85,6 +85,7 @@ class Stage:
         self.wide = False
         self.shared = False  # on a GPU, whether the threads of a block compute it together
         self.packs: list[Pack] = []
+        self.triangle: tuple[Var, Var] | None = None  # a row and a column; nothing right of their diagonal is needed
         if isinstance(op, Compute):
             self.define(self.bodies)
 

@@ -59,11 +59,8 @@ class _Planner:
     def _predecessors(self, tensor: Tensor) -> list[Tensor]:
         """The intermediates that it may be written over."""
         at = self._made[tensor]
-        return [
-            old
-            for old in self._overwritable[tensor]
-            if old in self._made and old not in self._results and self._last_read[old] == at and _alike(old, tensor)
-        ]
+        dying = [x for x in self._overwritable[tensor] if x in self._made and self._last_read[x] == at]
+        return [old for old in dying if old not in self._results and (self._is_write(tensor) or _alike(old, tensor))]
 
     def _is_write(self, tensor: Tensor) -> bool:
         return tensor in self._program.steps[self._made[tensor]].in_place

@@ -18,13 +18,14 @@ from tecomp.transforms.buffers import plan_buffers
 from tecomp.transforms.closing import whole_program
 from tecomp.transforms.ordering import order_steps
 from tecomp.transforms.outlining import outline
+from tecomp.transforms.parallel_loops import share_loops
 from tecomp.transforms.pruning import prune_outputs
 from tecomp.transforms.writes import write_in_place
 
 # From graph to graph, before the contract.
 LOOP_PASSES: tuple[Callable[[Sequence[Tensor]], list[Tensor]], ...] = (prune_outputs, loops_to_axes, alternate_buffers)
 # From program to program, for the kernel and for each region.
-PASSES: tuple[Callable[[Program], Program], ...] = (outline, write_in_place, order_steps, plan_buffers)
+PASSES: tuple[Callable[[Program], Program], ...] = (outline, write_in_place, order_steps, plan_buffers, share_loops)
 
 
 def improve_loops(roots: Sequence[Tensor]) -> Sequence[Tensor]:

@@ -5,14 +5,20 @@ Each seed runs in a process of its own. For each cause of failure, the shortest 
 
 import argparse
 import collections
+import dataclasses
 import functools
 import os
 import sys
 
 from tecomp import te
+from tecomp.compiler import chunks, steps
+from tecomp.ir import make
+from tecomp.ir.expr import Var
+from tecomp.ir.loops import Let
 from tecomp.lowering import pipeline
 from tests.fuzz.directives import random_schedule
 from tests.fuzz.functions import random_function, random_loops
+from tests.fuzz.nests import random_nest
 from tests.fuzz.programs import random_program
 from tests.fuzz.running import run, run_all
 from tests.fuzz.shrinking import shrink
@@ -30,7 +36,17 @@ GENERATORS = {
     "schedules": random_schedule,
     "functions": random_function,
     "loops": random_loops,
+    "nests": random_nest,
 }
+
+
+def backwards_in_chunks(loop, *rest, **options):
+    """A loop that threads may share runs its last trip first, so that a dependence shows at any size."""
+    trip = Var("trip")
+    index = make.sub(make.total([loop.start, loop.start, loop.extent, make.expr(-1)]), trip)
+    return chunks.in_chunks(
+        dataclasses.replace(loop, var=trip, body=(Let(loop.var, index), *loop.body)), *rest, **options
+    )
 
 
 def warm_up():
@@ -77,6 +93,7 @@ def main():
         return 0
     os.environ |= {"TECOMP_CACHE_DIR": options.cache} if options.cache else {"TECOMP_CACHE": "0"}
     pipeline.VERIFY = not options.cache
+    steps.in_chunks, chunks._FEWEST_TRIPS, chunks._FEWEST_INNER_TRIPS = backwards_in_chunks, 2, 2
     if options.kind == "gpu":
         stand_in.install()
     warm_up()

@@ -1,4 +1,8 @@
-"""Shows that a formula of sizes and loop indices fits in 64 bits, so that the kernel need not test it."""
+"""Shows that a Python integer fits in 64 bits, so that the kernel need not test it.
+
+A formula of sizes and loop indices may. So does a *count*, which starts small and moves by small steps: it would take
+years to get near the limit.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +12,25 @@ from tecomp.ir import expr as ir
 
 _ANY_SIZE = 2**48  # no array is longer
 _TOO_LARGE = 2**63
+_SMALL_STEP = 8
+
+
+def is_count(node: ir.Expr) -> bool:
+    match node:
+        case ir.Const() if node.dtype == "int64":
+            return bool(abs(node.value) <= _ANY_SIZE)
+        case ir.Call("add" | "sub", (a, b)) if node.dtype == "int64" and node.depth <= 32:
+            return (_is_small_step(b) and is_count(a)) or (_is_small_step(a) and is_count(b))
+    return ("count", node) in current().formulas
+
+
+def note_count(node: ir.Expr) -> None:
+    current().formulas["count", node] = True
+
+
+def _is_small_step(node: ir.Expr) -> bool:
+    is_flag = isinstance(node, ir.Cast) and node.args[0].dtype == "bool"
+    return is_flag or (isinstance(node, ir.Const) and abs(node.value) <= _SMALL_STEP)
 
 
 def always_fits(node: ir.Expr) -> bool:
@@ -23,7 +46,7 @@ def always_fits(node: ir.Expr) -> bool:
         for var, step in steps.items():
             capture.require_once((var, limit), Step(within, step, -limit, limit))
         return True
-    return False
+    return is_count(node)
 
 
 def _magnitude(node: ir.Expr, limit: int, leaves: set[ir.Var]) -> int:

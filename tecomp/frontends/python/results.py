@@ -79,6 +79,12 @@ class Outputs:
         leaf = outside.foreign_array(leaf)
         if isinstance(leaf, FIXED_TYPES):
             return leaf
+        if (
+            type(leaf) is Choice
+            and leaf.widest is not None
+            and len({_dtype_of(x) for _, x in leaf.cases} | {_dtype_of(leaf.widest)}) == 1
+        ):
+            return self._new_array(leaf.widest, name, path)
         if type(leaf) is Choice:
             return self._chosen(leaf, lambda value: self._tree(value, name, path))
         if isinstance(leaf, Array) and (leaf.on_host or leaf.window.known is not None):
@@ -149,6 +155,13 @@ class _Parcel(threading.local):
 
     def take(self, sent: Any) -> Any:
         return vars(self).pop("_array")
+
+
+def _dtype_of(value: Any) -> str | None:
+    """That of the array in which a number or a scalar is returned."""
+    if isinstance(value, Array | np.generic):
+        return value.dtype.name
+    return numbers.DTYPES[numbers.weak_kind(value)] if numbers.is_number(value) else None
 
 
 def _first_that_holds(flags: Sequence[Any], values: Sequence[Any]) -> Any:

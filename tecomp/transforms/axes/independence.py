@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tecomp.arith.facts import Facts
 from tecomp.arith.polynomial import Poly
-from tecomp.ir import dtypes, make
-from tecomp.ir.expr import TRUE, Call, Expr, Read, Var
+from tecomp.ir import make
+from tecomp.ir.expr import FALSE, TRUE, Call, Const, Expr, Read, Select, Var
 from tecomp.ir.graph import Compute, Operation, Scatter, Tensor
-from tecomp.ir.traverse import reads, rewrite, substitute, substitute_all
+from tecomp.ir.reducers import builtin_reducer
+from tecomp.ir.traverse import combine, reads, rewrite, substitute, substitute_all, walk
 from tecomp.transforms.axes.affine import Irregular
 
 Subscripts = tuple[Expr, ...]
@@ -26,6 +27,11 @@ class Dependent(Irregular):
 
 def is_view(op: Operation) -> bool:
     return isinstance(op, Compute) and all(isinstance(x, Read) and all(i.pure for i in x.args) for x in op.bodies)
+
+
+def constant_of(tensor: Tensor) -> Const | None:
+    body = tensor.op.bodies[tensor.index] if isinstance(tensor.op, Compute) and not tensor.op.requires else None
+    return body if isinstance(body, Const) and not tensor.shape else None
 
 
 def element(read: Read) -> Expr:
@@ -79,7 +85,7 @@ class Accumulation(NamedTuple):
     indices: Subscripts
 
     def combined(self, old: Expr, total: Expr) -> Expr:
-        return Call({"sum": "add", "prod": "mul"}.get(self.reducer, self.reducer), old, total)
+        return combine(builtin_reducer(self.reducer, old.dtype), [old], [total])[0]
 
 
 def accumulation(result: Tensor, state: Tensor, following: Collection[Operation], trips: Trips) -> Accumulation:
@@ -88,7 +94,7 @@ def accumulation(result: Tensor, state: Tensor, following: Collection[Operation]
 
     def expanded(node: Expr) -> Expr:
         if not isinstance(node, Read) or node.tensor.op not in following:
-            return node
+            return constant_of(node.tensor) or node if isinstance(node, Read) and not node.args else node
         if not isinstance(node.tensor.op, Compute) or not all(index.pure for index in node.args):
             raise Dependent(result)
         return rewrite(element(node), expanded, enter=lambda each: not each.pure)
@@ -101,26 +107,62 @@ def accumulation(result: Tensor, state: Tensor, following: Collection[Operation]
         raise Dependent(result)
     value = rewrite(value, expanded, enter=lambda each: not each.pure)
     fixed = all(index.pure and trips.index not in index.free for index in indices)
-    if not fixed or not isinstance(value, Call) or value.op not in _REDUCERS or dtypes.kind(value.dtype) == "b":
-        raise Dependent(result)
 
     def is_own(node: Expr) -> bool:
         normal = trips.facts.normal
         return isinstance(node, Read) and node.tensor is state and [*map(normal, node.args)] == [*map(normal, indices)]
 
-    def without_own(node: Expr) -> Expr | None:
-        """The rest of a chain of one operation, if the element's old value is among its operands."""
-        if not isinstance(node, Call) or _REDUCERS.get(node.op) != _REDUCERS[value.op]:
+    found = added_term(value, is_own) if fixed else None
+    anywhere = substitute_all(indices, {axis: Var(axis.name) for axis in op.axes})
+    if found is None or not all(trips.never_meet(at, anywhere) for at in reads_of([state], [found[1]])):
+        raise Dependent(result)
+    return Accumulation(*found, indices)
+
+
+def added_term(value: Expr, is_own: Callable[[Expr], bool]) -> tuple[str, Expr] | None:
+    """A reducer and a term, if `value` is a chain of one operation that has the old value among its operands."""
+    if value.dtype == "bool":
+        return _flag_term(value, is_own)
+    tops = [node for node in walk(value, enter=lambda node: isinstance(node, Select)) if isinstance(node, Call)]
+    kinds = dict.fromkeys([_REDUCERS[x.op] for x in tops if x.op in _REDUCERS and x.dtype == value.dtype])
+
+    def without_own(node: Expr, kind: str) -> Expr | None:
+        if is_own(node):
+            return builtin_reducer(kind, node.dtype).identities[0]
+        if isinstance(node, Select):
+            then, otherwise = [without_own(arm, kind) for arm in node.args[1:]]
+            return None if then is None or otherwise is None else node.with_args([node.args[0], then, otherwise])
+        if not isinstance(node, Call) or _REDUCERS.get(node.op) != kind:
             return None
         left, right = node.args
         for first, second in ((left, right), (right, left))[: 1 if node.op == "sub" else 2]:
             if is_own(first):
                 return Call("neg", second) if node.op == "sub" else second
-            if (rest := without_own(first)) is not None:
+            if (rest := without_own(first, kind)) is not None:
                 return Call(node.op, rest, second)
         return None
 
-    term, anywhere = without_own(value), substitute_all(indices, {axis: Var(axis.name) for axis in op.axes})
-    if term is None or not all(trips.never_meet(at, anywhere) for at in reads_of([state], [term])):
-        raise Dependent(result)
-    return Accumulation(_REDUCERS[value.op], term, indices)
+    return next(((kind, term) for kind in kinds if (term := without_own(value, kind)) is not None), None)
+
+
+def _flag_term(value: Expr, is_own: Callable[[Expr], bool]) -> tuple[str, Expr] | None:
+    """A flag that stays set once it is set accumulates by `max`, and one that stays cleared by `min`."""
+
+    def given(old: Expr) -> Expr:
+        def rule(node: Expr) -> Expr:
+            match node:
+                case Select(args=(_, then, otherwise)) if then is otherwise and isinstance(then, Const):
+                    return then
+                case Select():
+                    return make.select(*node.args)
+                case Call("not", (operand,)) if node.dtype == "bool":
+                    return make.negate(operand)
+                case Call("or" | "max" | "and" | "min" as op, args) if node.dtype == "bool":
+                    decisive = TRUE if op in ("or", "max") else FALSE
+                    return decisive if decisive in args else node
+            return old if is_own(node) else node
+
+        return rewrite(value, rule, enter=lambda node: not node.pure)
+
+    if_set, if_cleared = given(TRUE), given(FALSE)
+    return ("max", if_cleared) if if_set is TRUE else ("min", if_set) if if_cleared is FALSE else None

@@ -18,11 +18,11 @@ from tecomp.ir.graph import Callback, Compute, Rewriting, Scan, Scatter, Tensor,
 from tecomp.ir.regions import branch_of, copied, map_controls, map_regions, transplanted
 from tecomp.ir.traverse import substitute_all
 from tecomp.transforms.axes.affine import Irregular, Regularity
+from tecomp.transforms.axes.branches import without_branch
 from tecomp.transforms.axes.independence import Trips
 from tecomp.transforms.axes.lifting import all_trips
 
 _OBSTACLES: dict[type, str] = {
-    Branch: "a branch",
     Bind: "a size that data decides",
     Callback: "a stage that runs in Python",
     Scan: "a scan",
@@ -78,7 +78,7 @@ def _control(facts: Facts, op: Control) -> Sequence[Tensor]:
 def _flattened(loop: Loop, facts: Facts) -> _Flat:
     if loop.flag is not None:
         raise Irregular("a condition ends it")
-    for op in [op for op in loop.body.operations if not isinstance(op, Compute | Scatter | Loop)]:
+    for op in [op for op in loop.body.operations if not isinstance(op, Compute | Scatter | Loop | Branch)]:
         raise Irregular(f"it holds {_OBSTACLES.get(type(op), 'a registered op')}, at {op.location}")
     regularity, inside = Regularity(loop, facts), _inside(loop, loop.index, facts)
     conditions = [requirement.condition for requirement in loop.requires]
@@ -91,6 +91,9 @@ def _flattened(loop: Loop, facts: Facts) -> _Flat:
                 raise Irregular(f"it holds a sequential loop, at {op.location}") from None
             conditions += flat.conditions
             copies.update(zip(op.outputs, flat.on(op, copies), strict=True))
+        elif isinstance(op, Branch):
+            conditions += [requirement.condition for requirement in op.requires]
+            copies.update(zip(op.outputs, without_branch(op, copies, inside), strict=True))
         else:
             copies.update(zip(op.outputs, copied(op, copies).outputs, strict=True))
     for condition in conditions:

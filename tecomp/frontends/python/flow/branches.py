@@ -12,6 +12,7 @@ from tecomp.frontends.python.flow.forms import Boundary, Case, Slot, Union, as_s
 from tecomp.frontends.python.flow.state import Place, Site, Snapshot
 from tecomp.frontends.python.memory import Memory, Region, stand_in
 from tecomp.ir import expr as ir
+from tecomp.ir import graph
 from tecomp.lang.expr import Expr
 from tecomp.ops import control
 
@@ -84,6 +85,10 @@ def _merge(condition: Expr, arms: Sequence[_Arm], places: Sequence[Place], bound
         [*map(arm.holds, memories), *[slot for key, sides in groups.items() for slot in unions[key].pack(sides[at])]]
         for at, arm in enumerate(arms)
     ]
+    for at, (mine, theirs) in enumerate([(firsts, seconds), (seconds, firsts)]):
+        unused = [flag for key, sides in groups.items() for flag in unions[key].unused(sides[at])]
+        for k in [k for k, flag in enumerate(unused, len(memories)) if flag and _is_old(theirs[k], boundary.age)]:
+            mine[k] = theirs[k]  # so that the branch need not change it
     outputs = iter(_selected(condition, firsts, seconds, boundary.age))
     for memory in memories:
         tensor = as_slot_tensor(next(outputs))
@@ -102,6 +107,12 @@ def _selected(condition: Expr, firsts: Sequence[Slot], seconds: Sequence[Slot], 
     outputs = control.branch(condition, lambda: results[0], lambda: results[1], since=age)
     current().made += [output.node for output in outputs]
     return outputs
+
+
+def _is_old(slot: Slot, age: int) -> bool:
+    node = slot.node
+    tensor = node.tensor if isinstance(node, ir.Read) and not node.args else node
+    return isinstance(tensor, graph.Tensor) and tensor.op.serial < age
 
 
 def _is_inner(slot: Expr, age: int) -> bool:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tecomp.frontends.python import numbers, outside, sharing
+from tecomp.frontends.python import magnitudes, numbers, outside, sharing
 from tecomp.frontends.python.arrays import Array
 from tecomp.frontends.python.capture import at_line, current
 from tecomp.frontends.python.flow.choices import NOTHING, Choice, Missing, chosen, narrowed
@@ -46,6 +46,7 @@ class _Leaf:
     value: Any = _VARIES  # the object, the earlier leaf's position, or a constant
     slot: Any = None
     origins: frozenset[Memory] = frozenset()
+    is_count: bool = False  # see `magnitudes`
 
     @property
     def varies(self) -> bool:
@@ -60,6 +61,7 @@ class Case(NamedTuple):
     condition: ir.Expr
     structure: Structure
     leaves: list[_Leaf]
+    widest: Slot | None = None  # if it is a case of a `Choice` that has one
 
     @property
     def has_arrays(self) -> bool:
@@ -94,6 +96,7 @@ def cases_of(value: Any, boundary: Boundary) -> list[Case]:
         node = narrowed(node, facts)
         return _Kept(node) if boundary.is_old(node) else outside.opened(node)
 
+    widest = _leaf(value.widest, boundary).slot if type(value) is Choice and value.widest is not None else None
     found, pending = [], list[tuple[ir.Expr, dict[ir.Expr, bool]]]([(ir.TRUE, current().assumed)])
     while pending:
         condition, facts = pending.pop()
@@ -104,7 +107,7 @@ def cases_of(value: Any, boundary: Boundary) -> list[Case]:
                 known = {other.node: other is test for other, _ in choice.cases}
                 pending.append((make.all_of([condition, test.node]), facts | known))
         elif structure is not None or values[0] is not NOTHING:
-            found.append(Case(condition, structure, _leaves(values, boundary)))
+            found.append(Case(condition, structure, _leaves(values, boundary), widest))
     return found
 
 
@@ -130,9 +133,10 @@ def _leaf(value: Any, boundary: Boundary) -> _Leaf:
     if type(value) is _Kept:
         return _Leaf("object", value=value.value)
     if isinstance(value, Number):
-        return _Leaf("number", numbers.DTYPES[value.kind], slot=value.formula)
+        return _Leaf("number", numbers.DTYPES[value.kind], slot=value.formula, is_count=magnitudes.is_count(value.node))
     if type(value) in numbers.DTYPES and (type(value) is not int or numbers.LEAST <= value <= numbers.GREATEST):
-        return _Leaf("number", numbers.DTYPES[type(value)], value=value)
+        is_count = type(value) is int and magnitudes.is_count(ir.Const(value))
+        return _Leaf("number", numbers.DTYPES[type(value)], value=value, is_count=is_count)
     if isinstance(value, np.generic) and value.dtype.name in dtypes.ALL:
         return _Leaf("scalar", value.dtype.name, value=value)
     if not isinstance(value, Array) or value.dtype.name not in dtypes.ALL:
@@ -188,9 +192,15 @@ class Union:
                 changed, place = True, -1
             for leaf, other in zip(self.forms[place].leaves, case.leaves, strict=True):
                 leaf.origins |= other.origins
+                if leaf.is_count and not other.is_count:
+                    changed, leaf.is_count = True, False
                 if leaf.dtype and not leaf.varies and not (constants and identical(leaf.value, other.value)):
                     changed, leaf.value = True, _VARIES
         return changed
+
+    def forget_counts(self) -> None:
+        for leaf in [leaf for form in self.forms for leaf in form.leaves]:
+            leaf.is_count = False
 
     def place_of(self, case: Case) -> int | None:
         for place, form in enumerate(self.forms):
@@ -242,20 +252,37 @@ class Union:
         placed = [(self.place_of(case), case) for case in cases]
         slots, widest = [], self._widest()
         if len(self.forms) > 1:
-            tags = [(case.condition, te.const(place, "int64")) for place, case in placed]
-            slots.append(select(tags) if tags else te.const(0, "int64"))
+            tags = [(case.condition, self._tag(place)) for place, case in placed]
+            slots.append(select(tags) if tags else self._tag(0))
+        whole = cases[0].widest if len(cases) > 1 and not any(case.missing for case in cases) else None
         for place, at, leaf in self._slots():
             options = [
                 (case.condition, _conformed(case.leaves[at].held(), leaf))
                 for own, case in placed
                 if own == place or (place == widest and not case.missing)
             ]
-            if options:
+            if place == widest and whole is not None and whole.node.dtype == leaf.dtype:
+                slots.append(whole)
+            elif options:
                 slots.append(select(options))
             else:
                 zeros = creation.zeros(leaf.shape, leaf.dtype) if leaf.kind == "array" else te.const(0, leaf.dtype)
                 slots.append(fillers[len(slots)] if fillers else zeros)
         return slots
+
+    def _tag(self, place: int | None) -> Expr:
+        """Of two forms it is a flag, which a loop can accumulate: `total = 0` turns into NumPy's float just once."""
+        widest = self._widest()
+        is_set = place == (1 if widest is None else widest)
+        return te.const(is_set, "bool") if len(self.forms) == 2 else te.const(place, "int64")
+
+    def unused(self, cases: Sequence[Case]) -> list[bool]:
+        """For each slot, whether it is a number's that none of the cases needs."""
+        places = {self._widest(), *map(self.place_of, cases)}
+        return [
+            *[False] * (len(self.forms) > 1),
+            *[at not in places and x.kind != "array" for at, _, x in self._slots()],
+        ]
 
     def origins(self) -> list[frozenset[Memory]]:
         """For each slot of an array, the memories that it may be."""
@@ -279,10 +306,15 @@ class Union:
                     origins = [case.leaves[len(items) - 1].origins for own, case in placed if own == place]
                     memories[at] = sharing.merged(items[-1].window.root_memory, frozenset().union(*origins), site)
             values.append(unflatten(form.structure, items, outside.held))
-        tests = [wrap(make.eq(_scalar(slots[0]).node, place)) for place in range(len(values))] if tagged else [None]
+        tests = [_has_tag(slots[0], self._tag(place)) for place in range(len(values))] if tagged else [None]
         cases: Any = [(tests[place], values[place]) for place in range(len(values)) if place in dict(placed)]
         widest = self._widest()
         return chosen(cases, None if widest is None else values[widest]), memories
+
+
+def _has_tag(slot: Slot, tag: Expr) -> Any:
+    held = _scalar(slot).node
+    return wrap(held if tag.node is ir.TRUE else make.negate(held) if tag.node is ir.FALSE else make.eq(held, tag.node))
 
 
 def _conformed(slot: Slot, leaf: _Leaf) -> Slot:
@@ -297,6 +329,8 @@ def _conformed(slot: Slot, leaf: _Leaf) -> Slot:
 def _value(leaf: _Leaf, slot: Slot) -> Any:
     if leaf.kind == "number":
         node = _scalar(slot).node
+        if leaf.is_count:
+            magnitudes.note_count(node)
         return node.value if isinstance(node, ir.Const) else Number(node, current().step_of(node))
     tensor = as_slot_tensor(slot)
     memory = Memory(tensor, stand_in(tensor))

@@ -20,7 +20,8 @@ from tecomp.lang.expr import as_expr, index_node
 from tecomp.lang.tensor import Tensor
 from tecomp.ops import control
 
-_MOST_PASSES = 7
+_MOST_PASSES = 9
+_HOPEFUL_PASSES = 3  # in which integers are taken for counts until they turn out not to be
 
 
 class _Unsettled(BaseException):
@@ -107,6 +108,8 @@ class Loop:
         """`bounds` are those of a range. `running` is the test before the first trip, or None."""
         self._bounds, self._flags = bounds, [] if running is None else [as_expr(numbers.formula(running))]
         for self._pass in range(_MOST_PASSES):
+            for each in self._groups if self._pass >= _HOPEFUL_PASSES else ():
+                each.union.forget_counts()
             packed = [slot for each in self._groups for slot in each.union.pack(each.first)]
             inits = [*map(as_slot_tensor, [*self._flags, *packed]), *[_tensor(x) for x in self._memories]]
             try:

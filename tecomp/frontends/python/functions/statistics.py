@@ -28,23 +28,41 @@ from tecomp.frontends.python.operands import (
 from tecomp.ir import dtypes
 from tecomp.lang import te
 from tecomp.lang.tensor import Tensor
-from tecomp.ops import control
+from tecomp.ops import control, creation
 from tecomp.ops.operands import stage
+from tecomp.ops.scatter import scatter
+from tecomp.ops.shapes import ravel
 from tecomp.ops.sizes import Needs, Size, simplified
 
 RULES = Table()
 
+_LEAST_PART, _VALUES_PER_BIN, _MOST_PARTS = 1 << 14, 16, 64
+
 
 def _tallied(size: Size, places: Tensor, weights: Tensor | None) -> Tensor:
-    """The sum of the weights, or the count, at each place. A place outside `range(size)` counts nowhere."""
+    """The sum of the weights, or the count, at each place. A place outside `range(size)` counts nowhere.
 
-    def place(*i: Any) -> Any:
-        return te.if_then_else((places(*i) >= 0) & (places(*i) < size), places(*i), size)
+    Many values are tallied in parts, which threads share.
+    """
 
-    sums = te.scatter_add((size + 1,), places.shape, place, lambda *i: 1 if weights is None else weights(*i), "tally")
     needs = Needs("weights")
     needs.equal_shapes(places.shape, (places if weights is None else weights).shape, "there must be one for each value")
-    return stage("tally", (size,), lambda i: sums(i), needs)
+    flat, terms = ravel(places), None if weights is None else ravel(weights)
+    count = flat.shape[0]
+    parts = te.clip(count // te.maximum(_VALUES_PER_BIN * size, _LEAST_PART), 1, _MOST_PARTS)
+    length = (count + parts - 1) // parts
+
+    def place(part: Any, k: Any) -> Any:
+        found = flat(part * length + k)
+        return part, te.if_then_else((found >= 0) & (found < size), found, size)
+
+    def term(part: Any, k: Any) -> Any:
+        return 1 if terms is None else terms(part * length + k)
+
+    zeros = creation.zeros((parts, size + 1), "int64" if terms is None else terms.dtype)
+    sums = scatter(zeros, (parts, length), place, term, "add", where=lambda part, k: part * length + k < count)
+    each = te.reduce_axis((0, parts), "part")
+    return stage("tally", (size,), lambda i: te.sum(sums(each, i), axis=each), needs)
 
 
 def _range_of(x: Any) -> list[Any]:
