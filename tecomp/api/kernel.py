@@ -26,7 +26,6 @@ from tecomp.contract import Contract, counts, derive_contract
 from tecomp.errors import ArgumentError, LibraryError, deep_stack, public
 from tecomp.ir.expr import Var
 from tecomp.ir.printer import Printer
-from tecomp.ir.program import ControlStep
 from tecomp.lazy import lazy
 from tecomp.notebook import rich_view, text_view
 from tecomp.runtime.device import as_device
@@ -36,7 +35,7 @@ from tecomp.storage.definition import Definition
 from tecomp.storage.export.library import export_library
 from tecomp.target import parse_target
 from tecomp.transforms.axes.nests import sequential_loops
-from tecomp.transforms.pipeline import improve_loops
+from tecomp.transforms.pipeline import improve_graph
 from tecomp.transforms.pruning import prune_outputs
 
 
@@ -131,8 +130,7 @@ class Kernel:
     def _notes(self) -> list[str]:
         with deep_stack:
             loops = sequential_loops(prune_outputs(self._definition.tensors))
-            steps = [x for part in self._caller.executable.program.programs for x in part.steps]
-            shared = {x.op.location for x in steps if isinstance(x, ControlStep) and x.totals is not None}
+            shared = {loop.location for loop in self._caller.executable.program.shared_loops}
             states = ("is sequential", "is sequential" if self._target.gpu else "has threads but no vectors")
             return [*{f"{x.location}: this loop {states[x.location in shared]}, since {why}": 0 for x, why in loops}]
 
@@ -222,7 +220,7 @@ _MACHINE = Machine(Kernel)
 
 def _contract_of(definition: Definition) -> Contract:
     if definition.auto and not definition.script:
-        definition = definition.with_tensors(improve_loops(definition.tensors))
+        definition = definition.with_tensors(improve_graph(definition.tensors))
     return derive_contract(definition.args, definition.name, definition.updates)
 
 

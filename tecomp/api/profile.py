@@ -82,12 +82,14 @@ class Profile:
 
 
 def profile(name: str, run: Callable[[bool], dict[Group, Reading]], notes: Sequence[str], machine: Machine) -> Profile:
-    """The first run compiles and counts. The times are those of the median run among the rest."""
+    """The first run counts, and the second compiles. The times are those of the median run among the rest."""
     counted, runs = run(True), list[dict[Group, Reading]]()
+    run(False)
     end = time.perf_counter() + _SECONDS
     while not runs or (len(runs) < _MOST_RUNS and time.perf_counter() < end):
         runs.append(run(False))
-    timed = sorted(runs, key=lambda each: sum([x.nanoseconds for x in each.values()]))[len(runs) // 2]
+    median = sorted(runs, key=lambda each: sum([x.nanoseconds for x in each.values()]))[len(runs) // 2]
+    timed = dict(zip(counted, median.values(), strict=True))
     alike: dict[Hashable, list[Group]] = {}
     for group in [group for group in counted if timed[group].calls]:
         what = group.what

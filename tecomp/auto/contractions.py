@@ -21,6 +21,7 @@ from tecomp.target import Target
 
 _DEPTH = 512  # steps of the reduction between two visits to a tile's totals
 _PANEL_SHARE = 0.5  # of the second cache; rows and totals pass through the rest
+_REPACKED_COLUMNS = 512  # in a panel at least, if rows are packed again for each; it may outgrow that cache
 _WINDOW_DEPTH = 576  # for a convolution: 64 channels of a 3 x 3 window take one visit
 _WINDOW_STEPS = 128  # of the inner reduce axes that are never cut
 _STREAMED_COLUMNS = 2048  # in a task; the prefetcher needs long runs
@@ -175,10 +176,12 @@ def schedule_contraction(loops: StageLoops, found: Contraction) -> None:
     else:
         tile_rows, tile_columns = _tile(loops, found, target.registers // 8, 6)
     shallow = streams or sizes.at_most(loops.volume(loops.reducing), _SHALLOW_DEPTH)
-    most = _SHALLOW_DEPTH if shallow else _DEPTH
+    repacks = not streams and not in_panels and _packs_rows(loops, found)
+    most = _SHALLOW_DEPTH if shallow else _DEPTH // 2 if repacks else _DEPTH
     blocks, inside, depth = _reduction_blocks(loops, most)
     itemsize = target.vector_bytes // loops.lanes
     panel = max(int(target.l2_bytes * _PANEL_SHARE) // (itemsize * max(depth, most)), tile_columns)
+    panel = max(panel, _REPACKED_COLUMNS) if repacks else panel
     batch, rows, columns = loops.leaves(found.batch), loops.merge(found.rows), loops.merge(found.columns)
     # A panel that is read in place serves all of a block's rows in turn, while the next one is on its way.
     by_panel = in_panels and loops.is_threaded and not loops.halos and not sizes.at_most(width, 2 * tile_columns)

@@ -20,6 +20,7 @@ from tecomp.schedule.stage import Stage
 # What an element may cost, in instructions beyond the load that storing it would need, and still be computed again.
 _REPEATED_COST = 3
 _PACKED_COST = 14  # as an operand of a contraction, which evaluates it once for many uses
+_STENCIL_COST = 48  # for all the further times that one map reads it: about what a pass through memory costs
 _MOST_REPEATS = 4
 _MOST_SITES = 64
 _MOST_NODES = 600  # inlined into one stage; LLVM's time grows faster than the length of a loop's body
@@ -46,6 +47,7 @@ class _Profile(NamedTuple):
     guarded: bool  # some read is safe only under its condition
     finishes: bool  # it maps a reduction's result, which it can absorb if it is stored
     spreads: bool  # all that it reads is broadcast, so storing it would take far more memory than they do
+    light: bool  # it has no division and no math function, whose latency a pass through memory would hide
 
 
 def reads_in(roots: Sequence[Expr], reducing: frozenset[Var] = frozenset()) -> Iterator[tuple[Read, frozenset[Var]]]:
@@ -79,6 +81,7 @@ class _Inliner:
         nodes = walk(*stage.bodies)
         always = set(walk(*stage.bodies, eager=True))
         cost, guarded, finishes, spreads = 0, False, False, True
+        light = all(node.pure or node_cost(node) <= _REPEATED_COST for node in nodes)
         loops = {axis for axis, size in zip(stage.axes, stage.shape, strict=True) if size is not ONE}
         for node in nodes:
             for read in [arg for arg in node.args if isinstance(arg, Read)]:
@@ -90,6 +93,7 @@ class _Inliner:
             source = self.schedule.producers.get(node.tensor) if isinstance(node, Read) else None
             inherited = self.profiles.get(source) if source else None
             guarded = guarded or _is_guard(node) or bool(inherited and inherited.guarded)
+            light = light and (inherited is None or inherited.light)
             if isinstance(node, Read) and node.free >= loops:
                 spreads = spreads and inherited is not None and inherited.spreads
             if source and node.free.issuperset(stage.axes) and source not in self.stored:
@@ -101,7 +105,7 @@ class _Inliner:
         if isinstance(stage.op, Compute) and not any(isinstance(node, Reduce) for node in nodes):
             self.length[stage] = len(nodes)
             if stage not in self.stored:
-                self.profiles[stage] = _Profile(min(cost, 1000), guarded, finishes, spreads)
+                self.profiles[stage] = _Profile(min(cost, 1000), guarded, finishes, spreads, light)
 
     def run(self) -> dict[Stage, list[ReadSite]]:
         left = {}
@@ -137,6 +141,9 @@ class _Inliner:
             return False
         repeated = [site for site in sites if _repeats(site)]
         if len(sites) == 1 and not repeated:
+            return True
+        is_stencil = not repeated and all(site.host is sites[0].host and not site.reducing for site in sites)
+        if is_stencil and not guarded and self.profiles[stage].light and (len(sites) - 1) * extra <= _STENCIL_COST:
             return True
         if repeated and self.profiles[stage].finishes:
             return False

@@ -63,6 +63,7 @@ class Executable:
         calls_python = any(isinstance(op, Callback) for op in all_operations(contract.operations))
         self._native = self.entry.available and not (calls_python or recomputed or target.gpu)
         self._libraries: dict[Form, Library] = {}
+        self._probed: dict[bool, tuple[Probes, Library]] = {}  # by whether it counts
 
     @lazy
     def program(self) -> Program:
@@ -108,18 +109,16 @@ class Executable:
         """Run a copy of the program that times its groups, and with `counting` also counts their work."""
         if frugal := self._frugal_for(arrays, values):
             return frugal.probe(arrays, values, counting)
-        probes, library = self._probed
+        if counting not in self._probed:
+            with COMPILING, progress.step(f"compiling {self._definition.name} with clocks"):
+                procedure = lower_program(
+                    self.program, self._slots, self._target, probes := Probes(self._slots, counting)
+                )
+                self._probed[counting] = probes, self._linked(compiled({RUN: procedure}, self._target), [RUN])
+        probes, library = self._probed[counting]
         words = self._slots.pack(arrays, values, probes.words)
-        words[probes.counting] = counting
         self._run(library, words)
         return probes.read(list(words))
-
-    @lazy
-    def _probed(self) -> tuple[Probes, Library]:
-        with COMPILING, progress.step(f"compiling {self._definition.name} with clocks"):
-            procedure = lower_program(self.program, self._slots, self._target, probes := Probes(self._slots))
-            code = compiled({RUN: procedure}, self._target)
-            return probes, self._linked(code, [RUN])
 
     def _linked(self, code: bytes, names: Sequence[str]) -> Library:
         tables = {frame.FUNCTION_TABLE.format(k): each.table.address for k, each in enumerate(self.functions)}

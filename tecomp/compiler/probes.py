@@ -1,7 +1,7 @@
 """What a profile adds to a program's procedure: a clock around each group of steps, and counts of their work.
 
 A group is a call of a function, or an outermost loop with the small steps that are written out in it. The readings lie
-behind the call's frame. Work is counted only if the first word there is set, so that a timed run is not slowed by it.
+behind the call's frame. Counting would slow a loop of scalar steps, so a procedure either counts or is timed.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from tecomp.ir import make
 from tecomp.ir.control import Loop
 from tecomp.ir.expr import Const, Expr
 from tecomp.ir.graph import Operation, Placeholder
-from tecomp.ir.loops import Block, If
+from tecomp.ir.loops import Block
 from tecomp.ir.program import FunctionCall
 from tecomp.ir.traverse import substitute
 from tecomp.runtime.frames import CallFrame
@@ -32,7 +32,7 @@ class Reading(NamedTuple):
     traffic: float
 
 
-_COUNTING, _NOW, _GROUPS = range(3)
+_NOW, _GROUPS = range(2)
 _START = len(Reading._fields)  # a group's word after its reading
 _UNKNOWN = Const(float("nan"), "float64")
 
@@ -49,8 +49,8 @@ class Group:
 
 
 class Probes:
-    def __init__(self, slots: CallFrame) -> None:
-        self._slots, self.counting = slots, slots.words + _COUNTING
+    def __init__(self, slots: CallFrame, counts: bool) -> None:
+        self._slots, self._counts = slots, counts
         self.groups: list[Group] = []
         self._loop: Group | None = None
 
@@ -107,14 +107,14 @@ class Probes:
     def _counted(self, group: Group, step: FunctionCall) -> Block:
         function = step.function
         group.operations += _written_by_the_user(step)
-        amounts = {"flops": counts.flops(function), "effort": counts.effort(function)}
+        if not self._counts:
+            return ()
+        amounts = counts.flops(function), counts.effort(function), counts.traffic(function)
         values = dict(zip(function.variables, step.values, strict=True))
-        additions = [
-            stmt
-            for name, amount in {**amounts, "traffic": counts.traffic(function)}.items()
-            for stmt in self._add(group, name, _UNKNOWN if amount is None else substitute(amount, values))
-        ]
-        return (If(make.ne(self._slots.load(self.counting), 0), tuple(additions)),)
+        known = [_UNKNOWN if amount is None else substitute(amount, values) for amount in amounts]
+        return tuple(
+            [x for pair in zip(("flops", "effort", "traffic"), known, strict=True) for x in self._add(group, *pair)]
+        )
 
 
 def _written_by_the_user(step: FunctionCall) -> list[Operation]:

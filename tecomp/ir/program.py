@@ -120,6 +120,15 @@ class Program:
         return [self, *[each for inner in self.regions.values() for region in inner for each in region.programs]]
 
     @lazy
+    def shared_loops(self) -> list[Control]:
+        """The outermost of those that threads can share."""
+        found = []
+        for step in [step for step in self.steps if isinstance(step, ControlStep)]:
+            inner = [op for region in self.regions[step.op] for op in region.shared_loops]
+            found += inner if step.totals is None else [step.op]
+        return found
+
+    @lazy
     def calls(self) -> dict[FunctionCall, tuple[Tensor, ...]]:
         """At any depth, each with the buffers of its arrays: this program's, or the scratch of a region."""
         found = {}

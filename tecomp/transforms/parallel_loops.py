@@ -6,15 +6,17 @@ Runs last, since it is the buffers that must not be shared. A loop with simple t
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
+from typing import NamedTuple
 
+from tecomp.arith.facts import Facts
 from tecomp.arith.polynomial import Poly
 from tecomp.contract.size_checks import facts_of
 from tecomp.ir import dtypes, make
 from tecomp.ir.control import Bind, Control, Loop, Region
-from tecomp.ir.expr import FALSE, TRUE, Checked, Read, Reduce, Var
-from tecomp.ir.graph import Compute, Placeholder, Scatter, Tensor
+from tecomp.ir.expr import FALSE, TRUE, ZERO, Checked, Read, Reduce, Var
+from tecomp.ir.graph import Compute, Operation, Placeholder, Scatter, Tensor
 from tecomp.ir.program import ControlStep, FunctionCall, Program, Step
 from tecomp.ir.traverse import reads, rewrite_all, substitute_all, walk
 from tecomp.transforms.axes.independence import Subscripts, added_term, constant_of, is_view, reads_of
@@ -95,51 +97,72 @@ def _through(op: Control, total: Tensor) -> tuple[Tensor, set[str]] | None:
     return None
 
 
+class _Access(NamedTuple):
+    subscripts: Subscripts
+    writes: bool
+    facts: Facts  # of its function, with the ranges of the axes
+
+
 def _keeps_apart(index: Var, body: Program, outside: Sequence[Var]) -> bool:
-    """Whether each array that it changes has an axis on which a trip stays at a position of its own."""
+    """Whether each array that it changes has an axis on which each trip has a stretch of its own."""
     changed = {array for array in body.updates if array.shape}
-    touched: defaultdict[Tensor, list[tuple[Subscripts, bool]]] = defaultdict(list)
+    touched: defaultdict[Tensor, list[_Access]] = defaultdict(list)
     for call, buffers in body.calls.items():
-        for buffer, subscripts, writes in _accesses(call, buffers, changed):
-            if subscripts is None:
+        for buffer, access in _accesses(call, buffers, changed):
+            if access is None:
                 return False
-            touched[buffer].append((subscripts, writes))
+            touched[buffer].append(access)
     fixed, facts = frozenset(outside), facts_of(body.preconditions, frozenset())
 
-    def is_own(accesses: Sequence[tuple[Subscripts, bool]], axis: int) -> bool:
-        own = next(subscripts[axis] for subscripts, writes in accesses if writes)
-        if not own.pure or not Poly.of(own).slope(index) or not own.free <= fixed | {index}:
+    def is_own(accesses: Sequence[_Access], axis: int) -> bool:
+        written = Poly.of(next(x.subscripts[axis] for x in accesses if x.writes))
+        start = Poly({term: c for term, c in written.terms.items() if all(x.free <= fixed | {index} for x in term)})
+        linear = start.linear_in(index) if start.pure else None
+        if linear is None or not linear[0].terms:
             return False
-        return all(
-            Poly.of(x) == Poly.of(own) or (not writes and x.pure and x.free <= fixed and facts.prove(make.ne(x, own)))
-            for x, writes in [(subscripts[axis], writes) for subscripts, writes in accesses]
-        )
+        stretch = linear[0] if linear[0].constant is None else Poly.of(abs(linear[0].constant))
 
-    written = [(array, accesses) for array, accesses in touched.items() if any(writes for _, writes in accesses)]
+        def is_apart(access: _Access) -> bool:
+            position = Poly.of(access.subscripts[axis])
+            if not access.writes and position.pure and position.free <= fixed and stretch.constant == 1:
+                return facts.prove(make.ne(position.to_expr(), start.to_expr()))
+            inside = position - start
+            return inside.pure and access.facts.nonnegative(inside) and access.facts.nonnegative(stretch - inside - 1)
+
+        return all(map(is_apart, accesses))
+
+    written = [(array, accesses) for array, accesses in touched.items() if any(x.writes for x in accesses)]
     return all(any(is_own(accesses, axis) for axis in range(len(array.shape))) for array, accesses in written)
 
 
 def _accesses(
-    call: FunctionCall, buffers: Sequence[Tensor], changed: Collection[Tensor]
-) -> Iterator[tuple[Tensor, Subscripts | None, bool]]:
-    """Each with its buffer, its subscripts or else None, and whether it writes."""
+    call: FunctionCall, buffers: Sequence[Tensor], changed: Set[Tensor]
+) -> Iterator[tuple[Tensor, _Access | None]]:
+    """To each of the `changed` buffers, in the caller's variables. None stands for one to any element."""
+    if changed.isdisjoint(buffers):
+        return
     function = call.function
     values = dict(zip(function.variables, call.values, strict=True))
+    known = facts_of(substitute_all(function.preconditions, values), frozenset())
 
-    def plain(subscripts: Subscripts) -> Subscripts:
+    def access(op: Operation, subscripts: Subscripts, writes: bool) -> _Access:
         unchecked = rewrite_all(subscripts, lambda old, new: new.args[0] if isinstance(new, Checked) else new)
-        return substitute_all(unchecked, values)
+        facts = known
+        for axis, size in zip(op.axes, substitute_all(op.domain, values), strict=True):
+            facts = facts.with_range(axis, ZERO, make.sub(size, 1))
+        return _Access(substitute_all(unchecked, values), writes, facts)
 
     ops = [op for op in function.operations if not isinstance(op, Placeholder)]
-    formulas = [x for op in ops if not is_view(op) or op.outputs[0] in function.outputs for x in op.expressions()]
+    readers = [op for op in ops if not is_view(op) or op.outputs[0] in function.outputs]
     for at, (array, buffer) in enumerate(zip(function.arrays, buffers, strict=True)):
         if buffer not in changed or (function.in_place and at == 0):
             continue
         if len(array.shape) != len(buffer.shape) or not all(isinstance(op, Compute | Scatter) for op in ops):
-            yield buffer, None, False
+            yield buffer, None
         elif array in function.outputs:
-            yield buffer, plain(array.op.indices) if function.in_place and isinstance(array.op, Scatter) else None, True
+            op = array.op
+            yield buffer, access(op, op.indices, True) if function.in_place and isinstance(op, Scatter) else None
         elif any(op.base_of(op.outputs[0]) is array for op in ops):
-            yield buffer, None, False
+            yield buffer, None
         else:
-            yield from ((buffer, plain(subscripts), False) for subscripts in reads_of([array], formulas))
+            yield from ((buffer, access(op, x, False)) for op in readers for x in reads_of([array], op.expressions()))

@@ -20,6 +20,7 @@ from tecomp.transforms.ordering import order_steps
 from tecomp.transforms.outlining import outline
 from tecomp.transforms.parallel_loops import share_loops
 from tecomp.transforms.pruning import prune_outputs
+from tecomp.transforms.repeats import merge_repeats
 from tecomp.transforms.writes import write_in_place
 
 # From graph to graph, before the contract.
@@ -28,12 +29,11 @@ LOOP_PASSES: tuple[Callable[[Sequence[Tensor]], list[Tensor]], ...] = (prune_out
 PASSES: tuple[Callable[[Program], Program], ...] = (outline, write_in_place, order_steps, plan_buffers, share_loops)
 
 
-def improve_loops(roots: Sequence[Tensor]) -> Sequence[Tensor]:
-    if any(isinstance(op, Control) for op in operations(roots)):
-        with deep_stack:
-            for run in LOOP_PASSES:
-                roots = run(roots)
-    return roots
+def improve_graph(roots: Sequence[Tensor]) -> Sequence[Tensor]:
+    with deep_stack:
+        for run in LOOP_PASSES if any(isinstance(op, Control) for op in operations(roots)) else ():
+            roots = run(roots)
+        return merge_repeats(roots)
 
 
 def make_program(

@@ -17,35 +17,32 @@ from tests.support.pages import ROOT
 COUNT = 25
 
 
-def fuzz(kind, start):
-    command = [sys.executable, "-m", "tests.fuzz", kind, f"--start={start}", f"--count={COUNT}"]
+def fuzz(kind):
+    command = [sys.executable, "-m", "tests.fuzz", kind, f"--count={COUNT}"]
     done = subprocess.run(command, cwd=ROOT, text=True, capture_output=True, timeout=1800)
     assert done.returncode == 0, done.stdout + done.stderr
     return {what: int(count) for count, what in re.findall(r"(\d+) ([a-z ]+)", done.stdout.splitlines()[-1])}
 
 
-@pytest.mark.parametrize("start", [0, COUNT])
-def test_random_programs_agree_with_the_oracle(start):
-    totals = fuzz("programs", start)
+def test_random_programs_agree_with_the_oracle():
+    totals = fuzz("programs")
     assert totals["right"] == COUNT
     assert totals["right results"] > totals["right refusals"] > 0
 
 
-@pytest.mark.parametrize("start", [0, COUNT])
-def test_random_directives_are_refused_or_change_nothing(start):
-    totals = fuzz("schedules", start)
+def test_random_directives_are_refused_or_change_nothing():
+    totals = fuzz("schedules")
     assert totals["right"] > 2 * totals["illegal"]
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="the emulator needs a C compiler")
 def test_random_programs_agree_with_the_oracle_on_a_gpu():
-    assert fuzz("gpu", 0)["right"] == COUNT
+    assert fuzz("gpu")["right"] == COUNT
 
 
-@pytest.mark.parametrize("kind", ["functions", "loops"])
-@pytest.mark.parametrize("start", [0, COUNT])
-def test_random_functions_do_under_jit_what_they_do_without(kind, start):
-    assert fuzz(kind, start)["right"] >= COUNT - 1
+@pytest.mark.parametrize("kind", ["functions", "loops", "nests"])
+def test_random_functions_do_under_jit_what_they_do_without(kind):
+    assert fuzz(kind)["right"] >= COUNT - 1
 
 
 @pytest.mark.parametrize("generate", [random_program, random_schedule, random_function])

@@ -24,6 +24,16 @@ def test_rows_of_any_length_are_sorted_stably(dtype):
     assert trace_count(alike(lambda x: np.argsort(x, stable=True), *calls)) == 1
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("ends", [(0, 1), (-3, 7), (1000, 1001), (0, 1e-35)])
+def test_a_histogram_of_many_values_beside_its_edges_is_numpys(dtype, ends):
+    edges = np.linspace(*ends, 1001, dtype=dtype)
+    near = np.concatenate([edges, np.nextafter(edges[1:], -np.inf), np.nextafter(edges[:-1], np.inf)])
+    x = np.concatenate([near, np.random.default_rng(0).uniform(*ends, 100_003).astype(dtype)])
+    counts = tecomp.jit(lambda x, bins: np.histogram(x, bins)[0])(x, 1000)
+    np.testing.assert_array_equal(counts, np.histogram(x, 1000)[0])
+
+
 def test_a_histogram_counts_values_on_its_edges_as_numpy_does():
     calls = [(np.arange(-n, 3 * n) / 10, bins) for n, bins in [(25, 33), (250, 999), (2500, 101)]]
     alike(lambda x, bins: np.histogram(x, bins), *calls, *[(x.astype("float32"), bins) for x, bins in calls])

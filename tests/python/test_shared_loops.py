@@ -127,6 +127,23 @@ def test_a_bad_index_in_any_thread_names_its_own_value(place):
         tecomp.jit(sparse_product)(*args)
 
 
+def smoothed_rows(x, y):
+    for j in range(1, x.shape[1]):
+        y[:, j] = 0.5 * y[:, j - 1] + x[:, j]
+
+
+def leans_on_the_next_row(x, y):
+    for j in range(1, x.shape[1]):
+        y[:-1, j] = 0.5 * y[1:, j - 1] + x[1:, j]
+
+
+@pytest.mark.parametrize("rows", [2, 15, 16, 17, 200])
+@pytest.mark.parametrize("function", [smoothed_rows, leans_on_the_next_row])
+def test_a_sweep_along_rows_is_cut_into_strips_only_if_rows_keep_apart(function, rows):
+    explained = both(function, [RNG.random((rows, 40)), RNG.random((rows, 40))])
+    assert ("has threads" in explained) == (function is smoothed_rows)
+
+
 def piecewise(x, y):
     positive = 0.0
     for i in range(len(x)):

@@ -26,7 +26,7 @@ def make_shared_panel(nest: Nest, operand: Expr, at: Var) -> Panel:
         raise stage.fail(
             f"cannot pack at {at.name}: pack in a stage at the root, inside its threads; or use cache_read"
         )
-    if not all(nest.reduces(leaf) or nest.kinds.get(leaf) in GPU_AXES for leaf in outside):
+    if not all(nest.reduces(x) or nest.kinds.get(x) in GPU_AXES or nest.constant_capacity(x) == 1 for x in outside):
         raise stage.fail(f"cannot pack at {at.name}: each data axis outside it must be bound; or use cache_read")
     leaves = [x for x in _in_order(nest) if x not in outside and not nest.roots_of[x].isdisjoint(operand.free)]
     steps, row = [x for x in leaves if nest.reduces(x)], [x for x in leaves if not nest.reduces(x)]

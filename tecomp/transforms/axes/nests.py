@@ -21,6 +21,7 @@ from tecomp.transforms.axes.affine import Irregular, Regularity
 from tecomp.transforms.axes.branches import without_branch
 from tecomp.transforms.axes.independence import Trips
 from tecomp.transforms.axes.lifting import all_trips
+from tecomp.transforms.axes.strips import in_strips
 
 _OBSTACLES: dict[type, str] = {
     Bind: "a size that data decides",
@@ -30,7 +31,7 @@ _OBSTACLES: dict[type, str] = {
 
 
 class _Flat(NamedTuple):
-    """A loop's outputs as a graph with no loop, on the parameters of its body. Right if the conditions hold."""
+    """A loop's outputs in a better form, on the parameters of its body. Right if the conditions hold."""
 
     conditions: tuple[Expr, ...]
     results: list[Tensor]
@@ -68,14 +69,14 @@ def _graph(facts: Facts, roots: Sequence[Tensor]) -> list[Tensor]:
 def _control(facts: Facts, op: Control) -> Sequence[Tensor]:
     if isinstance(op, Loop):
         with contextlib.suppress(Irregular):
-            flat = _flattened(op, facts)
+            flat = _flattened(op, facts, or_in_strips=True)
             arms = (lambda: flat.on(op, {})), (lambda: copied(op, {}).outputs)
             return branch_of(make.all_of(flat.conditions), None, *arms, op.location) if flat.conditions else arms[0]()
         facts = _inside(op, op.index, facts)
     return map_regions(op, functools.partial(_graph, facts)).outputs
 
 
-def _flattened(loop: Loop, facts: Facts) -> _Flat:
+def _flattened(loop: Loop, facts: Facts, or_in_strips: bool = False) -> _Flat:
     if loop.flag is not None:
         raise Irregular("a condition ends it")
     for op in [op for op in loop.body.operations if not isinstance(op, Compute | Scatter | Loop | Branch)]:
@@ -101,7 +102,13 @@ def _flattened(loop: Loop, facts: Facts) -> _Flat:
     body = _regular(Region(loop.body.parameters, tuple([copies.get(x, x) for x in loop.body.results])), regularity)
     other = Var(loop.index.name)
     both = _inside(loop, other, inside).assuming(make.all_of(regularity.conditions))
-    return _Flat(tuple(regularity.conditions), all_trips(loop, body, regularity.trips, Trips(loop.index, other, both)))
+    try:
+        results = all_trips(loop, body, regularity.trips, Trips(loop.index, other, both))
+    except Irregular:
+        if not or_in_strips:
+            raise
+        results = in_strips(loop, body, regularity)
+    return _Flat(tuple(regularity.conditions), results)
 
 
 def _inside(loop: Loop, index: Var, facts: Facts) -> Facts:

@@ -27,6 +27,7 @@ from tecomp.frontends.python.operands import (
 )
 from tecomp.ir import dtypes
 from tecomp.lang import te
+from tecomp.lang.expr import as_expr
 from tecomp.lang.tensor import Tensor
 from tecomp.ops import control, creation
 from tecomp.ops.operands import stage
@@ -92,16 +93,21 @@ def _even_edges(x: Any, count: Any, ends: Any) -> tuple[Any, Any, Any]:
 
 
 def _even_places(x: Any, low: Any, high: Any, edges: Tensor) -> Tensor:
-    """Arithmetic finds a value's bin or the next one, and the edges decide. It is -1 outside the range."""
+    """Arithmetic finds a value's bin. Within rounding error of an edge, the edges decide. Outside, it is -1."""
     values, inside = x.astype(edges.dtype).tensor, tensor_of((x >= low) & (x <= high))
-    count = edges.shape[0] - 1
-    scale = stage("scale", (), lambda: count / (edges(count).astype("float64") - edges(0)))
+    count, limits = as_expr(edges.shape[0] - 1), np.finfo(edges.dtype)
+    first, last = edges(0).astype("float64"), edges(count).astype("float64")
+    scale = stage("scale", (), lambda: count / (last - first))
+    error = 8 * float(limits.eps) * te.maximum(abs(first), abs(last)) + count * float(limits.smallest_normal)
+    margin = stage("margin", (), lambda: error * scale())
 
     def formula(*i: Any) -> Any:
         value = values(*i)
-        guess = te.clip(((value.astype("float64") - edges(0)) * scale()).astype("int64"), 0, count - 1)
-        place = guess - (value < edges(guess)).astype("int64") + (value >= edges(guess + 1)).astype("int64")
-        return te.if_then_else(inside(*i), te.clip(place, 0, count - 1), -1)
+        position = (value.astype("float64") - first) * scale()
+        guess = te.clip(position.astype("int64"), 0, count - 1)
+        exact = guess - (value < edges(guess)).astype("int64") + (value >= edges(guess + 1)).astype("int64")
+        is_clear = abs(position - guess - 0.5) < 0.5 - margin()
+        return te.if_then_else(inside(*i), te.if_then_else(is_clear, guess, te.clip(exact, 0, count - 1)), -1)
 
     return stage("bin", values.shape, formula)
 
