@@ -74,6 +74,27 @@ def test_one_array_given_twice_is_written_as_in_numpy_or_refused(gpu):
     assert x.numpy().tolist() == [0, 1, 3, 5, 7]
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: x,
+        lambda x, y: (x[1:], x.T, y),
+        lambda x, y: np.array(x).copy(),
+        lambda x, y: x * float(x[1, 1]) + int(y[1]),
+        lambda x, y: x + 1 if y.sum() > 0 else x,
+        lambda x, y: x[x > 2].sum() + sum(y),
+        lambda x, y: np.fft.fft(x).real,
+        lambda x, y: np.linalg.eigvalsh(x @ x.T) + max(y),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::tecomp.PerformanceWarning")
+def test_python_never_takes_the_zeros_of_a_trace_for_an_arguments_values(gpu, function):
+    x, y = np.arange(6.0).reshape(2, 3), np.arange(1.0, 4)
+    got, expected = tecomp.jit(function)(nd.array(x, gpu), nd.array(y, gpu)), function(x, y)
+    for mine, theirs in zip(*[each if isinstance(each, tuple) else [each] for each in (got, expected)], strict=True):
+        np.testing.assert_allclose(mine if isinstance(mine, np.ndarray) else mine.numpy(), theirs, atol=1e-12)
+
+
 def test_an_assignment_to_an_outer_name_is_refused(gpu):
     kept = {}
     with pytest.raises(tecomp.DefinitionError, match="on a GPU"):

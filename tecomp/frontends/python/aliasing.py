@@ -111,7 +111,8 @@ def _place(member: View, whole: View, source: Step, span: Step) -> None:
 
 def _retire(member: View, whole: View, select: Any, replay: Any) -> None:
     memory, source = member.root_memory, _source(member)
-    current().retired.append((memory, Step(np.copy, source)))
+    remote = memory.given if current().options.on_gpu else None  # Python cannot copy it, so the call does
+    current().retired.append((memory, remote or Step(np.copy, source)))
     current().inputs.remove(member)
     member.readonly = not current().fix(Step(_is_writeable, source))
     member.attach(whole, select, replay)
