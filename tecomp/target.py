@@ -70,6 +70,11 @@ class Target:
         return self.arch == "x86_64" and self.fma
 
     @property
+    def pairs_terms(self) -> bool:
+        """Whether one instruction multiplies 16-bit integers and adds the products in pairs."""
+        return "sse2" in self.enabled
+
+    @property
     def quick_masked_stores(self) -> bool:
         """Before AVX-512, AMD's cost ten plain ones or more."""
         return self.avx512 or (self.masks and not self.cpu.startswith(("znver", "x86-64")))

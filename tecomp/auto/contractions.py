@@ -15,6 +15,7 @@ from tecomp.auto.stage_loops import Access, StageLoops, cost
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import TRUE, Call, Expr, Read, Var
 from tecomp.schedule.formula import cotangent_product
+from tecomp.schedule.pairing import can_pair
 from tecomp.schedule.stage import Place
 from tecomp.schedule.symmetry import is_symmetric
 from tecomp.target import Target
@@ -138,6 +139,17 @@ def is_worth_mirroring(loops: StageLoops, found: Contraction) -> bool:
     )
 
 
+def axis_to_pair(loops: StageLoops, found: Contraction) -> Var | None:
+    """The reduce axis to take two steps at a time, if the factors are narrow integers and enough rows repay it."""
+    reduction, sizes = loops.formula.reduction, loops.sizes
+    plain = [axis for axis in loops.reducing if not any(read.is_window(found.rows, [axis]) for read in found.row_reads)]
+    axis = max(plain, key=lambda axis: make.constant(loops.size[axis]) or _DEPTH, default=None)
+    if not (loops.target.pairs_terms and reduction and axis and can_pair(loops.context.schedule, reduction, axis)):
+        return None
+    is_small = sizes.at_most(loops.size[axis], 3) or sizes.at_most(loops.volume(found.rows), _FEW_ROWS)
+    return None if is_small or streamed_read(loops, found) else axis
+
+
 def is_tiled(loops: StageLoops) -> bool:
     """Whether `schedule_contraction` will schedule it whole."""
     found = find_contraction(loops)
@@ -150,7 +162,7 @@ def _tile(loops: StageLoops, found: Contraction, vectors: int, most_rows: int) -
     assert reduction is not None
     source = cotangent_product(reduction.sources[0]) or reduction.sources[0]
     arithmetic = cost(source) - cost(*loops.formula.operands(found.rows), *loops.formula.operands(found.columns))
-    plain = isinstance(source, Call) and source.op == "mul" and reduction.reducer.kind == "sum"
+    plain = isinstance(source, Call) and source.op in ("mul", "dot2") and reduction.reducer.kind == "sum"
     fused = plain and loops.target.fma and dtypes.is_float(source.dtype)
     spare = 0 if fused else 1 if plain else min(arithmetic + loops.target.adds_apart, 4)
     size = sum([dtypes.itemsize(each.dtype) for each in reduction.sources])

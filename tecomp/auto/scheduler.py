@@ -20,6 +20,7 @@ from tecomp.ir.expr import ONE, Reduce
 from tecomp.ir.graph import Compute, Scatter, Tensor
 from tecomp.ir.traverse import walk
 from tecomp.schedule.formula import Inliner
+from tecomp.schedule.pairing import pair_terms
 from tecomp.schedule.restaging import lift_reductions, rfactor
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
@@ -93,6 +94,11 @@ def _schedule(loops: StageLoops, inliner: Inliner, may_factor: bool) -> None:
         for stage in (half, loops.stage):
             _schedule(StageLoops(loops.context, stage, inliner.formula(stage)), inliner, may_factor)
         return None
+    if found and may_factor and (axis := contractions.axis_to_pair(loops, found)):
+        pair_terms(loops.context.schedule, loops.stage, axis)
+        paired = StageLoops(loops.context, loops.stage, inliner.formula(loops.stage))
+        paired.halos = loops.halos
+        return _schedule(paired, inliner, may_factor)
     read = contractions.streamed_read(loops, found) if found else reductions.main_read(loops)
     if may_factor and (
         steps := reductions.chunk_for_threads(loops, read) if read else contractions.chunk_for_threads(loops)

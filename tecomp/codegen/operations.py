@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 from tecomp.codegen.builder import Builder, Value, constant, llvm_type
+from tecomp.codegen.dot_products import dot2
 from tecomp.codegen.gpu.library import call_library
 from tecomp.codegen.math import expand
 from tecomp.ir import dtypes
@@ -38,6 +39,8 @@ def apply(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value:
         return _evaluate(builder, root, dict(zip(variables, operands, strict=True)), operands[0].lanes)
     if isinstance(node, Cast):
         return cast(builder, operands[0], node.dtype)
+    if op == "dot2":
+        return dot2(builder, *operands)
     if op == "block_size":
         return _each_lane(builder, "tecomp_block_size", operands)
     return (_float if dtypes.is_float(operands[0].dtype) else _integer)(builder, op, *operands)

@@ -37,6 +37,7 @@ EXPERIMENTAL: dict[str, tuple[str, ...]] = {
     "lift_reductions": (),
     "cache_totals": ("axis",),
     "mirror": ("axis", "axis"),
+    "pair_terms": ("axis",),
 }
 SIGNATURES = STABLE | EXPERIMENTAL
 

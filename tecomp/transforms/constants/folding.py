@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 import numpy as np
 
 from tecomp.arith.evaluate import evaluate as evaluate_size
-from tecomp.ir.expr import ONE, ZERO, Expr, Read
+from tecomp.ir.expr import ONE, ZERO, Cast, Expr, Read
 from tecomp.ir.graph import Compute, Constant, Operation, Tensor, copy_of, main_reduction
 from tecomp.ir.traverse import reads
 from tecomp.runtime.arrays import Array, aligned_copy
@@ -74,7 +74,7 @@ def _worth_storing(
     for op in reversed(ops):
         if needed.isdisjoint(op.outputs) or isinstance(op, Constant):
             continue
-        if op in elements and _count(op.outputs[0]) <= elements[op] and not _keeps_rows(op):
+        if op in elements and _count(op.outputs[0]) <= elements[op] and not _keeps_rows(op) and not _widens(op):
             stored += [x for x in op.outputs if x in needed]
         else:
             packing = packings.get(op)
@@ -107,6 +107,14 @@ def _keeps_rows(op: Operation) -> bool:
     axes = [axis for axis, size in zip(op.axes, op.domain, strict=True) if size is not ONE]
     indices = [index for index, size in zip(read.args, read.tensor.shape, strict=True) if size is not ONE]
     return not axes or not indices or axes[-1] in indices[-1].free
+
+
+def _widens(op: Operation) -> bool:
+    """Whether it only casts 8- or 16-bit integers to int32. A contraction is quicker if it sees them narrow."""
+    match op.expressions():
+        case (Cast(args=(Read(dtype="int8" | "uint8" | "int16"),), dtype="int32"),):
+            return isinstance(op, Compute)
+    return False
 
 
 def _run(

@@ -29,9 +29,14 @@ def _spread(node: Node, parameter: Tensor, x: Tensor, axis: int, block_size: int
     return stage(parameter.name, x.shape, lambda *i: parameter(*replaced(i, along, i[along] // block_size)), needs)
 
 
+def _less(x: Tensor, zero_point: Tensor | None) -> Tensor:
+    """In int32. Bytes are subtracted in int16, so that weights are stored narrow, and products are known to be."""
+    wide = ops.astype(x, "int16" if x.dtype in ("int8", "uint8") else "int32")
+    return ops.astype(x if zero_point is None else wide - zero_point, "int32")
+
+
 def _centred(node: Node, x: Tensor, zero_point: Tensor | None, axis: int, block_size: int = 0) -> Tensor:
-    wide = ops.astype(x, "int32")
-    return wide if zero_point is None else wide - _spread(node, zero_point, x, axis, block_size)
+    return _less(x, None if zero_point is None else _spread(node, zero_point, x, axis, block_size))
 
 
 def _rounded(node: Node, steps: Tensor, zero_point: Tensor) -> Tensor:
@@ -92,10 +97,8 @@ def _by_row(parameter: Tensor) -> Tensor:
 def integer_matmul(
     node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    left, right = ops.astype(a, "int32"), ops.astype(b, "int32")
-    if a_zero is not None:
-        left = left - node.stretched(_by_row(a_zero) if a.ndim > 1 else a_zero, a.shape)
-    return matmul(node, left, right if b_zero is None else right - node.stretched(b_zero, b.shape))
+    left = _less(a, None if a_zero is None else node.stretched(_by_row(a_zero) if a.ndim > 1 else a_zero, a.shape))
+    return matmul(node, left, _less(b, None if b_zero is None else node.stretched(b_zero, b.shape)))
 
 
 @operator("QLinearMatMul")
