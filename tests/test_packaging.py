@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import zipfile
+from importlib.util import find_spec
 
 import pytest
 
@@ -32,11 +33,11 @@ def wheel(source, tmp_path_factory):
     return path
 
 
-def check_readme_example(requirement, folder):
+def check_readme_examples(requirement, folder):
     site = folder / "site"
     run(*PIP, "install", *OFFLINE, "--target", site, requirement)
-    _, example = python_blocks(ROOT / "README.md")[0]
-    script = f"{example}\nimport tecomp\nprint(tecomp.__file__)"
+    examples = [code for _, code in python_blocks(ROOT / "README.md") if "onnx" not in code or find_spec("onnx")]
+    script = "\n".join([*examples, "print(tecomp.__file__)"])
     # An empty PATH: no compiler or linker is needed.
     output = run(sys.executable, "-c", script, cwd=folder, env={**os.environ, "PYTHONPATH": str(site), "PATH": ""})
     assert output.splitlines()[-1] == str(site / "tecomp" / "__init__.py")
@@ -49,15 +50,15 @@ def test_the_wheel_holds_every_file_of_the_package_and_no_other(source, wheel):
     assert "tecomp/py.typed" in shipped
 
 
-def test_the_readme_example_runs_from_a_wheel(wheel, tmp_path):
-    check_readme_example(wheel, tmp_path)
+def test_the_readme_examples_run_from_a_wheel(wheel, tmp_path):
+    check_readme_examples(wheel, tmp_path)
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-def test_the_readme_example_runs_from_a_git_url(source, tmp_path):
+def test_the_readme_examples_run_from_a_git_url(source, tmp_path):
     # Without git's own variables, which under a hook would point these commands at the checkout.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
     for command in (["init"], ["add", "."], ["commit", "--message", "Snapshot"]):
         run(*git, *command, cwd=source, env=environment)
-    check_readme_example(f"git+file://{source}", tmp_path)
+    check_readme_examples(f"git+file://{source}", tmp_path)

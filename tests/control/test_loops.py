@@ -280,7 +280,7 @@ def test_a_kernel_with_loops_is_stored_and_exported(tmp_path):
     kernel.export_library(tmp_path / "product.so")
     for stored in (pickle.loads(pickle.dumps(kernel)), tecomp.load_module(tmp_path / "product.so")):
         check(programs.sparse_product, *sparse(8), kernel=stored, in_place=1)
-    assert "with " in kernel.explain() and "for i in range(" in kernel.explain()
+    assert "with " in kernel.explain() and "for i in parallel(" in kernel.explain()
 
 
 def test_bodies_that_do_not_fit_are_refused():

@@ -44,14 +44,17 @@ def public_names(value):
 
 
 SURFACES = {
-    "kernel": (lambda: tecomp.build(arguments()), "entry_name explain export_library get_source time_evaluator"),
+    "kernel": (
+        lambda: tecomp.build(arguments()),
+        "entry_name explain export_library get_source profile time_evaluator",
+    ),
     "timing": (
         lambda: tecomp.build(arguments()).time_evaluator()(np.ones(2, "float32")),
         "results mean median std min max gflop_per_s gb_per_s",
     ),
     "loop program": (lambda: tecomp.lower(arguments()), "show"),
-    "jit function": (lambda: tecomp.jit(lambda x: x), ""),
-    "gradient function": (lambda: tecomp.grad(lambda x: x), ""),
+    "jit function": (lambda: tecomp.jit(lambda x: x), "explain kernel profile"),
+    "gradient function": (lambda: tecomp.grad(lambda x: x), "explain kernel profile"),
     "torch function": (torch_function, ""),
     "op": (identity, "name kernel specialize"),
     "specialization": (lambda: identity().specialize(ranks=[1]), ""),
@@ -62,9 +65,9 @@ SURFACES = {
     ),
     "array": (
         lambda: tecomp.nd.empty(2),
-        "shape dtype numpy asnumpy copyto copyfrom flat vec matrix scalar shaped",
+        "shape dtype device numpy asnumpy copyto copyfrom flat vec matrix scalar shaped",
     ),
-    "device": (tecomp.cpu, ""),
+    "device": (tecomp.cpu, "kind number exist sync"),
 }
 
 

@@ -12,14 +12,14 @@ TOP = """
     TVMError TecompError InferenceContext Kernel auto_schedule build clear_cache constant context cpu device
     export_op_library get_num_threads get_op grad infer_shapes jit load_module load_op_library lower nd ops
     register_gradient register_op set_num_threads te tir to_torch topi torch_backend value_and_grad
-    hessian jacobian jvp lambdify vjp vmap
+    hessian jacobian jvp lambdify vjp vmap cuda gpu
 """
 LANGUAGE = """
     Tensor var size_var placeholder compute reduce_axis sum prod min max argmin argmax comm_reducer scan scatter_add
     callback if_then_else all any const min_value max_value exp expm1 log log1p log2 log10 sqrt rsqrt power sin cos tan
     asin acos atan atan2 sinh cosh tanh sigmoid erf abs sign floor ceil trunc round minimum maximum clip fmod div isnan
     isinf isfinite floordiv floormod ceildiv indexdiv indexmod truncdiv truncmod real imag conj gradient from_sympy
-    to_sympy create_prim_func create_schedule schedule
+    to_sympy create_prim_func create_schedule schedule thread_axis
 """
 OPS_AND_TOPI = """
     abs acos add all any arange argmax argmin asin atan bitwise_and bitwise_or bitwise_xor broadcast_to ceil clip

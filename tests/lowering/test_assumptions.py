@@ -8,6 +8,7 @@ import pytest
 import tecomp
 from tecomp import ops, te
 from tecomp.compiler import variants
+from tecomp.runtime import llvm
 
 FORMULAS = {
     "matmul": lambda a, b: a @ b,
@@ -18,10 +19,15 @@ FORMULAS = {
 
 @pytest.fixture
 def compiled(monkeypatch):
-    sources, compile_object = [], variants.compile_object
+    sources, compile_object = [], llvm.compile_object
     monkeypatch.setattr(variants, "cached_variant", lambda *args: args[-1]())
     monkeypatch.setattr(variants, "_in_use", weakref.WeakValueDictionary())
-    monkeypatch.setattr(variants, "compile_object", lambda *args: sources.append(args[0]) or compile_object(*args))
+
+    def recording(source, target):
+        sources.extend([source] if "@tecomp_variant" in source else [])
+        return compile_object(source, target)
+
+    monkeypatch.setattr(llvm, "compile_object", recording)
     return sources
 
 

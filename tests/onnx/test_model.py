@@ -39,7 +39,7 @@ def test_a_model_describes_itself():
     assert [x.name for x in model.get_outputs()] == ["y", "z"]
     assert "x: float32[batch, 2]" in model.explain()
     public = {name for name in dir(model) if not name.startswith("_")}
-    assert public == {"run", "get_inputs", "get_outputs", "explain", "export_library"}
+    assert public == {"run", "get_inputs", "get_outputs", "explain", "profile", "export_library"}
 
 
 def test_outputs_are_new_arrays_in_the_order_asked():

@@ -7,7 +7,7 @@ import pytest
 
 import tecomp
 from tecomp import te
-from tecomp.lowering import pipeline
+from tecomp.compiler import plan
 from tests.support.processes import environment, run, run_python
 
 ENDLESS = """
@@ -104,7 +104,7 @@ def test_a_fault_of_the_compiler_says_that_it_is_ours(kind, monkeypatch):
     def faulty(program, facts):
         raise kind
 
-    monkeypatch.setattr(pipeline, "PASSES", (faulty,))
+    monkeypatch.setattr(plan, "PASSES", (faulty,))
     A = te.placeholder((3,))
     with pytest.raises(kind) as caught:
         tecomp.build([A, A * 0.3172])(np.ones(3, "float32"))

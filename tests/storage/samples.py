@@ -58,7 +58,7 @@ def softmax(**options):
 
 
 def scheduled():
-    """Every stable directive."""
+    """Every stable directive for a CPU."""
     A, B, C = matmul_arguments()
     D = te.compute(C.shape, lambda i, j: C[i, j] * 2, name="D")
     E = te.compute(C.shape, lambda i, j: D[i, j] + 1, name="E")
@@ -77,6 +77,24 @@ def scheduled():
     s[E].split(E.op.axis[0], nparts=3)
     s.rfactor(S, s[S].split(k, factor=4)[1])
     return tecomp.build(s, [A, B, E, S], name="scheduled")
+
+
+def bound():
+    """The stable directives for a GPU."""
+    A = te.placeholder((te.var("n"),), name="A")
+    B = te.compute(A.shape, lambda i: A[i] * 2, name="B")
+    s = te.create_schedule(B.op)
+    shared = s.cache_read(A, "shared", [B])
+    block, thread = s[B].split(B.op.axis[0], factor=32)
+    s[B].bind(block, te.thread_axis("blockIdx.x"))
+    s[B].bind(thread, te.thread_axis("threadIdx.x"))
+    s[shared].compute_at(s[B], block)
+    return tecomp.build(s, [A, B], target="cuda", name="bound")
+
+
+def check_bound(kernel):
+    ptx = kernel.get_source("ptx")
+    assert "%tid.x" in ptx and "%ctaid.x" in ptx and "ld.shared" in ptx
 
 
 def check_scheduled(kernel):
@@ -244,9 +262,10 @@ KERNELS = {
     "float_bits": (float_bits, check_float_bits),
     "writes": (writes, check_writes),
     "control_flow": (control_flow, check_control_flow),
+    "bound": (bound, check_bound),
 }
 # Of the kernels that version 1 could not hold.
-FIRST_VERSIONS = {"specials": 2, "float_bits": 2, "writes": 2, "control_flow": 2}
+FIRST_VERSIONS = {"specials": 2, "float_bits": 2, "writes": 2, "control_flow": 2, "bound": 2}
 
 
 def _product_shape(c):

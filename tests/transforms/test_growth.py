@@ -12,17 +12,23 @@ from tecomp import ops, te
 from tecomp.compiler import variants
 from tecomp.lowering import pipeline
 from tecomp.ops.scatter import scatter
+from tecomp.runtime import llvm
 from tecomp.transforms import long_sizes
 
 
 @pytest.fixture
 def compiled(monkeypatch):
     """The LLVM IR of each variant, with none taken from an earlier test."""
-    sources, compile_object = [], variants.compile_object
+    sources, compile_object = [], llvm.compile_object
     monkeypatch.setenv("TECOMP_CACHE", "0")
     monkeypatch.setattr(variants, "cached_variant", lambda *args: args[-1]())
     monkeypatch.setattr(variants, "_in_use", weakref.WeakValueDictionary())
-    monkeypatch.setattr(variants, "compile_object", lambda *args: sources.append(args[0]) or compile_object(*args))
+
+    def recording(source, target):
+        sources.extend([source] if "@tecomp_variant" in source else [])
+        return compile_object(source, target)
+
+    monkeypatch.setattr(llvm, "compile_object", recording)
     return sources
 
 
