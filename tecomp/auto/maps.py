@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import Select, Var
+from tecomp.ir.expr import Const, Select, Var
 from tecomp.ir.graph import Scatter
 from tecomp.ir.traverse import walk
 from tecomp.schedule.stage import independent_axes
@@ -47,6 +47,10 @@ def schedule_map(loops: StageLoops) -> None:
     if not loops.axes:
         return
     order = loops.output_order()
+    if is_short(loops, order) and (loops.volume(order) is not Const(loops.lanes) or _is_stacked(loops, order)):
+        for axis in loops.leaves(order):  # a masked store would keep a small state out of registers
+            loops.stage.unroll(axis)
+        return
     run = loops.run_ending(order, order[-1])
     outer = [axis for axis in order if axis not in run]
     length, count = loops.volume(run), loops.volume(outer)
