@@ -23,7 +23,7 @@ from tecomp.calls.caller import Caller
 from tecomp.calls.gpu_caller import GpuCaller
 from tecomp.compiler.listing import Listing
 from tecomp.contract import Contract, counts, derive_contract
-from tecomp.errors import ArgumentError, LibraryError, deep_stack, public
+from tecomp.errors import ArgumentError, LibraryError, Location, deep_stack, public
 from tecomp.ir.expr import Var
 from tecomp.ir.printer import Printer
 from tecomp.lazy import lazy
@@ -132,7 +132,10 @@ class Kernel:
             loops = sequential_loops(prune_outputs(self._definition.tensors))
             shared = {loop.location for loop in self._caller.executable.program.shared_loops}
             states = ("is sequential", "is sequential" if self._target.gpu else "has threads but no vectors")
-            return [*{f"{x.location}: this loop {states[x.location in shared]}, since {why}": 0 for x, why in loops}]
+            reasons: dict[Location | None, str] = {}
+            for loop, why in loops:  # a gradient makes several loops of one line
+                reasons.setdefault(loop.location, why)
+            return [f"{at}: this loop {states[at in shared]}, since {why}" for at, why in reasons.items()]
 
     @lazy
     def _listing(self) -> Listing:
