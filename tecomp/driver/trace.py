@@ -61,8 +61,7 @@ def finished(capture: Capture, result: Any, name: str) -> tuple[Trace, TracedCal
     memories = [view.root_memory for view in capture.inputs]
     written = [memory for memory in memories if memory.is_written]
     unused.keep_errors([outside.mirrored(result), [x.value for x in (*stores, *once)], [x.tensor for x in written]])
-    if capture.effects and capture.has_size_formulas and not capture.options.pins_ones:
-        raise retrace(pins_ones=True)  # a call that has drawn cannot turn to another trace
+    may_broadcast = _may_broadcast(capture, written)
     call = Step(itself)
     outputs = Outputs(call, {_node(memory.tensor) for memory in written})
     failure = capture.status["failure"]
@@ -99,11 +98,27 @@ def finished(capture: Capture, result: Any, name: str) -> tuple[Trace, TracedCal
         return [step.value for step in (*late, call, *checks, *assignments, *counts, returned)][-1]
 
     can_decline = not capture.effects  # after a draw it is too late
-    may_broadcast = capture.has_size_formulas and not capture.options.pins_ones
     scripts = script(False), script(can_decline), script(can_decline, typed=True), opening(False).finish(given)
     notes = [*capture.python_stages, *["Python draws random numbers before the kernel runs"] * bool(capture.effects)]
     traced = TracedCall(complete, lambda: [step.value for step in (*late, given)][-1])
     return Trace(kernel, *scripts, list(dict.fromkeys(notes)), may_broadcast), traced
+
+
+def _may_broadcast(capture: Capture, written: Sequence[Memory]) -> bool:
+    """Whether a call that fails on its shapes may turn to a trace in which sizes of 1 broadcast.
+
+    It may not once it has drawn numbers, or written to an array. Then guards keep such sizes from this trace.
+    """
+    if capture.options.pins_ones or not capture.size_formulas:
+        return False
+    steps = graph.operations([*capture.made, *[_node(memory.tensor) for memory in written]]) if written else None
+    fails_late = steps is not None and (capture.errors or any(op.is_opaque for op in steps))
+    if not capture.effects and not fails_late:
+        return True
+    for size in capture.size_formulas:
+        if (is_one := capture.step_of(make.eq(size, 1))) and (is_one.drawn or capture.fix(is_one)):
+            raise retrace(pins_ones=True)
+    return False
 
 
 def _node(tensor: Any) -> graph.Tensor:

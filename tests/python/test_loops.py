@@ -266,3 +266,31 @@ def test_a_python_integer_never_wraps():
     f = defined("p = 1\nfor i in range(1, n): p *= i\nreturn p", "n")
     with pytest.raises(OverflowError):
         alike(f, (21,))(22)
+
+
+def bumps_and_then_broadcasts(a, c, k):
+    for _ in range(k):
+        c += 0.5
+    found = 0
+    for _ in range(k):
+        if (a <= c[::2]).any():
+            found += 1
+    return found
+
+
+@pytest.mark.parametrize("lengths", [(2,), (6, 2, 6)])
+def test_a_size_that_turns_out_to_be_one_in_a_loop_repeats_no_write(lengths):
+    compiled = tecomp.jit(bumps_and_then_broadcasts)
+    for length in lengths:
+        c = np.ones(length)
+        assert compiled(np.ones(3), c, 2) == 2
+        assert c.tolist() == [2] * length
+
+
+def test_a_variable_whose_rank_keeps_growing_is_unrolled():
+    def spreading(s):
+        for _ in s:
+            s = s + np.expand_dims(s, 1)
+        return s
+
+    np.testing.assert_array_equal(tecomp.jit(spreading)(np.arange(3.0)), spreading(np.arange(3.0)))

@@ -136,7 +136,8 @@ class Capture:
         self.reporting: types.FrameType | None = None  # the user's frame, while it makes the arguments of `print`
         self.refused: BaseException | None = None
         self.unrepeatable = ""  # why no guard can tell whether another call would do the same
-        self.compares_identity = self.repeats_an_array = self.has_size_formulas = False
+        self.compares_identity = self.repeats_an_array = False
+        self.size_formulas: dict[ir.Expr, None] = {}  # of results; one that is 1 in a call would broadcast
         self._steps: dict[ir.Expr, Any] = {}
         self._required: set[Hashable] = set()
 

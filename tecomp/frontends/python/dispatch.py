@@ -258,7 +258,7 @@ def _pinned(tensor: Tensor) -> Tensor:
     capture, shape = current(), list(tensor.shape)
     for axis, size in enumerate(tensor.node.shape):
         if size.args or getattr(size, "role", "") == "number":
-            capture.has_size_formulas = True
+            capture.size_formulas[size] = None
             if capture.options.pins_ones and (step := capture.step_of(make.eq(size, 1))) and capture.fix(step):
                 shape[axis] = 1
     return restated(tensor, shape) if capture.options.pins_ones else tensor

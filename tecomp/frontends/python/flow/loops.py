@@ -21,6 +21,7 @@ from tecomp.lang.tensor import Tensor
 from tecomp.ops import control
 
 _MOST_PASSES = 9
+_MOST_FORMS = 12  # of one variable; an operation on two of them has a branch for each pair
 _HOPEFUL_PASSES = 3  # in which integers are taken for counts until they turn out not to be
 
 
@@ -117,6 +118,8 @@ class Loop:
                     bounds[0], bounds[1], bounds[2], self._trip, inits, running=0 if self._flags else None
                 )
             except _Unsettled:
+                if any(len(each.union.forms) > _MOST_FORMS for each in self._groups):
+                    break
                 continue
             current().made += [output.node for output in outputs]
             return self._finish(inits[len(self._flags) :], outputs[len(self._flags) :], surely_runs)
