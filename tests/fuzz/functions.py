@@ -113,9 +113,12 @@ def _may_depend_on_hardware(lines, values):
     """NumPy leaves it open what a float becomes in an integer dtype that cannot hold it."""
     arrays = [np.asarray(leaf) for leaf in flatten(values)[0]]
     narrow = [x for x in arrays if x.dtype.kind in "iu" and x.itemsize < 4]
-    if not narrow or not re.search(r"\] \S*= |fill|astype|\.at\(", "".join(lines)):
+    floats, text = [x for x in arrays if x.dtype.kind == "f"], "".join(lines)
+    if "astype(np.uint" in text and any(np.any(x < 0) for x in floats):
+        return True
+    if not narrow or not re.search(r"\] \S*= |fill|astype|\.at\(", text):
         return False
-    return any(np.any(abs(x) > 127) for x in [*narrow, *[x for x in arrays if x.dtype.kind == "f"]])
+    return any(np.any(abs(x) > 127) for x in [*narrow, *floats])
 
 
 _compiled = functools.cache(lambda text: compile(text, "<setup>", "exec"))

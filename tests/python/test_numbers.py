@@ -63,3 +63,11 @@ def test_an_error_of_pythons_is_an_error(function, good, bad, error):
 def test_arithmetic_on_numbers_needs_one_trace():
     f = alike(lambda x, t, k: x * math.exp(-t / k) + k**2, *[(floats(1, 2), t / 3, t + 1) for t in range(9)])
     assert trace_count(f) == 1
+
+
+@pytest.mark.parametrize("value", [3, 0])
+def test_a_numpy_scalar_takes_a_traced_mask(value):
+    def pick(b):
+        return np.float32(2)[b > 1] * np.float32(3)[()]
+
+    np.testing.assert_array_equal(tecomp.jit(pick)(np.array(value)), pick(np.array(value)), strict=True)

@@ -38,6 +38,12 @@ def callee(function: Any) -> Any:
     return function if _runs_as_it_is(function) else functools.partial(_call, function)
 
 
+def indexable(value: Any) -> Any:
+    """NumPy's own scalars take no traced subscript, such as a mask."""
+    is_scalar = issubclass(type(value), np.number | np.bool_) and active() is not None
+    return dispatch.constant(np.asarray(value)) if is_scalar else value
+
+
 @public
 def _call(function: Any, /, *args: Any, **options: Any) -> Any:
     return call(function, args, options)

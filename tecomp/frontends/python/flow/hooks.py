@@ -9,6 +9,7 @@ from tecomp.frontends.python.flow import choices, conditions, iterables, stateme
 
 HOOKS = types.SimpleNamespace(
     callee=calls.callee,
+    indexable=calls.indexable,
     iterating=iterables.iterating,
     nothing=choices.NOTHING,
     **{name: getattr(conditions, name) for name in "truth not_ and_ or_ is_ in_ choose".split()},

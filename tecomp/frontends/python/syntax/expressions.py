@@ -97,6 +97,12 @@ class Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         return _chain(node, node.left, node.ops, node.comparators) if can_defer or len(node.ops) == 1 else node
 
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load) and not isinstance(node.slice, ast.Constant | ast.Slice):
+            node.value = hook("indexable", node.value, node.value)
+        return node
+
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         if node.attr in _STRING_METHODS:
             node.value = _named(node.value)
