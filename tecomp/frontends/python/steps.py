@@ -156,6 +156,7 @@ def identical(a: Any, b: Any) -> bool:
     return repr(a) == repr(b) and (isinstance(a, float | complex) or bool(a == b))
 
 
+_SHORT_TUPLE = 8  # items, such as axes or a dict's keys, that a script compares one by one
 # Spelled out in a script, where a call would cost more than the work.
 _SPELLINGS: dict[Any, str] = {
     itself: "{0}",
@@ -244,6 +245,10 @@ class Script:
         names = [self._name(operand) for operand in operands]
         if function is _tuple:
             return f"({''.join([f'{name}, ' for name in names])})"
+        if function is identical and type(known := operands[1]) is tuple and 0 < len(known) <= _SHORT_TUPLE:
+            items = [f"{names[0]}[{at}] is {self._name(item)}" for at, item in enumerate(known)]
+            same = " and ".join([f"type({names[0]}) is tuple", f"len({names[0]}) == {len(known)}", *items])
+            return f"{same} or {_SPELLINGS[identical].format(*names)}"
         spelling = next((text for known, text in _SPELLINGS.items() if known is function), None)
         return spelling.format(*names) if spelling else f"{self._name(function)}({', '.join(names)})"
 
