@@ -4,12 +4,13 @@ import argparse
 from pathlib import Path
 
 from benchmarks import contestants, report
-from benchmarks.suites import gradients, matmul, overheads, races, resources
+from benchmarks.suites import gradients, matmul, overheads, races, regret, resources
 
 SUITES = {
     suite.__name__: suite
     for suite in (
-        *(races.race, races.wider, races.random, races.ops, matmul.sweep, matmul.peak, gradients.gradients),
+        *(races.race, races.wider, races.random, regret.regret, races.ops),
+        *(matmul.sweep, matmul.peak, gradients.gradients),
         *(overheads.imports, overheads.calls, overheads.chain, overheads.cache),
         *(resources.memory, resources.scaling, resources.growth, resources.busy),
     )
@@ -32,8 +33,9 @@ def parse():
     parser.add_argument("--peers", type=_words, default=list(contestants.PEERS), help="such as numpy,jax; '' for none")
     parser.add_argument("--rounds", type=int, default=6, help="turns that each contestant gets")
     parser.add_argument("--seconds", type=float, default=0.6, help="time to spend on one figure")
-    parser.add_argument("--count", type=int, help="fewer shapes for sweep or random, or kernels for growth")
-    parser.add_argument("--seed", type=int, default=0, help="of the workloads for random")
+    parser.add_argument("--count", type=int, help="fewer shapes for sweep, random or regret, or kernels for growth")
+    parser.add_argument("--seed", type=int, default=0, help="of the workloads for random and regret")
+    parser.add_argument("--target", default="llvm", help="for regret, such as 'llvm -mcpu=haswell'")
     parser.add_argument("--out", type=Path, help="a folder for each suite's Markdown and the charts")
     options = parser.parse_args()
     for given, known in ((options.suites, SUITES), (options.peers, contestants.PEERS)):

@@ -1,5 +1,6 @@
 """Workloads drawn at random, to find the shapes that no rule of the scheduler was fitted to."""
 
+import dataclasses
 import math
 import random
 
@@ -84,10 +85,16 @@ class _Draw(random.Random):
         m, n, d = self.sizes(3, 2000, 5 * MOST_ELEMENTS)
         return Workload(self.choice(["l1_distances", "pairwise_tanh"]), [(m, d), (n, d)], self.dtype())
 
+    def gradient(self):
+        families = _Draw.contraction, _Draw.convolution, _Draw.pool, _Draw.scan, _Draw.normalization, _Draw.pairwise
+        while "float" not in (work := self.choice(families)(self)).dtype:
+            pass
+        return dataclasses.replace(work, gradient=True)
+
 
 _FAMILIES = (
     *(_Draw.contraction, _Draw.contraction, _Draw.convolution, _Draw.pool, _Draw.reduction),
-    *(_Draw.scan, _Draw.normalization, _Draw.permutation, _Draw.broadcast, _Draw.pairwise),
+    *(_Draw.scan, _Draw.normalization, _Draw.permutation, _Draw.broadcast, _Draw.pairwise, _Draw.gradient),
 )
 
 
@@ -98,4 +105,5 @@ def drawn(seed, number):
 def describe(work):
     shapes = ", ".join("x".join(map(str, shape)) for shape in work.shapes)
     options = [f"{name}={value}" for name, value in work.options.items()]
-    return " ".join([work.kind, shapes, work.dtype, *[work.orders] * ("F" in work.orders), *options])
+    kind = f"gradient of {work.kind}" if work.gradient else work.kind
+    return " ".join([kind, shapes, work.dtype, *[work.orders] * ("F" in work.orders), *options])

@@ -21,6 +21,7 @@ class Workload:
     orders: str = ""  # "C" or "F" for each array, where one is not row-major
     options: dict = field(default_factory=dict)  # fixed when the function is made
     numbers: tuple = ()  # integers that follow the arrays, which tecomp learns only at the call
+    gradient: bool = False  # whether to give the gradients of its loss, and not its result
 
     def arrays(self):
         rng, arrays = np.random.default_rng(0), []

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from benchmarks.losses import argnums, loss_of
 from benchmarks.workloads import GENERIC
 
 jax.config.update("jax_enable_x64", True)
@@ -38,5 +39,9 @@ def function_of(work):
 def prepare(work, arrays, output):
     if "F" in work.orders:
         return None
-    function, args = jax.jit(function_of(work)), [jnp.asarray(array) for array in arrays]
-    return lambda: function(*args).block_until_ready()
+    function, args = function_of(work), [jnp.asarray(array) for array in arrays]
+    if work.gradient:
+        gradients = jax.jit(jax.grad(loss_of(function), argnums(work)))
+        return lambda: [each.block_until_ready() for each in gradients(*args)]
+    compiled = jax.jit(function)
+    return lambda: compiled(*args).block_until_ready()

@@ -36,7 +36,15 @@ _OWN = {
 }
 
 
-def prepare(work, arrays, output=None):
+def _call(work, arrays):
     function = _OWN.get(work.kind) or functools.partial(GENERIC[work.kind], np)
     call = functools.partial(function, *arrays, *work.numbers, **work.options)
     return (lambda: call().copy()) if work.kind in MOVES else call
+
+
+def value(work, arrays):
+    return _call(work, arrays)()
+
+
+def prepare(work, arrays, output):
+    return None if work.gradient else _call(work, arrays)

@@ -3,6 +3,7 @@
 import functools
 
 import tecomp
+from benchmarks.losses import argnums, loss_of
 from benchmarks.workloads import GENERIC
 from tecomp import ops, te
 
@@ -31,4 +32,6 @@ def function_of(work):
 
 
 def prepare(work, arrays, output):
-    return functools.partial(tecomp.jit(function_of(work)), *arrays, *work.numbers)
+    function = function_of(work)
+    compiled = tecomp.grad(loss_of(function), argnums(work)) if work.gradient else tecomp.jit(function)
+    return functools.partial(compiled, *arrays, *work.numbers)

@@ -39,4 +39,8 @@ def tensor(array):
 
 
 def prepare(work, arrays, output):
-    return functools.partial(function_of(work), *map(tensor, arrays), *work.numbers)
+    function, tensors = function_of(work), [tensor(array) for array in arrays]
+    if work.gradient:
+        weights, leaves = tensors[0], [each.requires_grad_() for each in tensors[1:]]
+        return lambda: torch.autograd.grad(function(*leaves), leaves, weights)
+    return functools.partial(function, *tensors, *work.numbers)

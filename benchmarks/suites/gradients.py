@@ -3,11 +3,8 @@
 import functools
 import importlib
 
-import numpy as np
-
 import tecomp
-from benchmarks import contestants
-from benchmarks.contestants import with_numpy
+from benchmarks import contestants, losses
 from benchmarks.measure import median_time, one_from_child
 from benchmarks.report import table
 from benchmarks.workloads import RACE, WIDER, chosen
@@ -16,19 +13,9 @@ WORKS = {name: (RACE | WIDER)[name] for name in ("matmul-1024", "conv-3x3", "con
 
 
 def _problem(work, contestant):
-    """A loss that weights every element of the result differently, its arguments, and which to differentiate by."""
+    """The loss, its arguments, and which to differentiate by."""
     arrays, function = work.arrays(), contestants.load(contestant).function_of(work)
-    weights = np.random.default_rng(1).standard_normal(with_numpy.prepare(work, arrays)().shape, "float32")
-    return (lambda weights, *args: (function(*args) * weights).sum()), [weights, *arrays], (1, 2)[: len(arrays)]
-
-
-def _check(work, args, gradients):
-    """Along the gradient, a float64 finite difference of the loss must be the gradient's squared length."""
-    (weights, *arrays), step = args, 1e-7
-    gradients = [np.asarray(gradient, "float64") for gradient in gradients]
-    moved = [[x + sign * step * g for x, g in zip(arrays, gradients, strict=True)] for sign in (1, -1)]
-    ahead, behind = ((with_numpy.prepare(work, point)() * weights).sum() for point in moved)
-    np.testing.assert_allclose((ahead - behind) / (2 * step), sum((g * g).sum() for g in gradients), rtol=1e-3)
+    return losses.loss_of(function), [losses.weights_for(work, arrays), *arrays], losses.argnums(work)
 
 
 def time_tecomp(name, seconds):
@@ -36,7 +23,7 @@ def time_tecomp(name, seconds):
     calls = [functools.partial(f, *args) for f in (tecomp.jit(loss), tecomp.value_and_grad(loss, argnums))]
     _, (_, gradients) = (call() for call in calls)
     times = [median_time(call, seconds) for call in calls]
-    _check(WORKS[name], args, gradients)
+    losses.check_gradients(WORKS[name], args, gradients)
     yield times
 
 
@@ -45,7 +32,7 @@ def time_jax(name, seconds):
     function, on_device = jax.jit(jax.value_and_grad(loss, argnums)), jax.device_put(args)
     _, gradients = jax.block_until_ready(function(*on_device))
     time = median_time(lambda: jax.block_until_ready(function(*on_device)), seconds)
-    _check(WORKS[name], args, gradients)
+    losses.check_gradients(WORKS[name], args, gradients)
     yield time
 
 

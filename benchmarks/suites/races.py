@@ -11,6 +11,7 @@ import numpy as np
 from benchmarks import contestants
 from benchmarks.contestants import with_numpy
 from benchmarks.drawn import describe, drawn
+from benchmarks.losses import check_gradients, weights_for
 from benchmarks.measure import check_close, timed
 from benchmarks.report import table
 from benchmarks.turns import Contestant, take_turns
@@ -23,7 +24,7 @@ RANDOM_WORKLOADS, WORST_SHOWN = 300, 15
 def reference(work, arrays):
     """NumPy's result, in the workload's dtype but with 16-bit floats computed in float32."""
     if "float16" not in work.dtype:
-        return np.asarray(with_numpy.prepare(work, arrays)())
+        return np.asarray(with_numpy.value(work, arrays))
     wide = reference(dataclasses.replace(work, dtype="float32"), [array.astype("float32") for array in arrays])
     return wide.astype(work.dtype)
 
@@ -35,12 +36,17 @@ def prepare(name, work_name):
     arrays = work.arrays()
     expected = reference(work, arrays)
     output = np.zeros(expected.shape, expected.dtype)
+    arrays = [weights_for(work, arrays), *arrays] if work.gradient else arrays
     time.sleep(BLAS_SLEEPS_AFTER)
     preparing, call = timed(lambda: contestant.prepare(work, arrays, output))
     if call is None:
         return None, {}
     first, result = timed(call)
-    check_close(result, expected)
+    if work.gradient:
+        check_gradients(work, arrays, result)
+        time.sleep(BLAS_SLEEPS_AFTER)
+    else:
+        check_close(result, expected)
     return call, {"first": preparing + first}
 
 

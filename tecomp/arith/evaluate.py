@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -121,6 +122,8 @@ def apply(node: Expr, operands: list[Any], wrap: bool = True) -> Any:
             base, exponent = operands
             power = pow(base, abs(exponent), 2**64) if exponent >= 0 or abs(base) == 1 else 0
             return dtypes.represent(power, node.dtype)
+    if source == "float64" and node.op in ("add", "sub", "mul", "lt", "le"):
+        return getattr(operator, node.op)(*map(float, operands))
     function = _NOT_IN_NUMPY.get(node.op) or getattr(np, _NUMPY_NAMES.get(node.op, node.op))
     with np.errstate(all="ignore"):
         typed = [np.dtype(source).type(dtypes.represent(operand, source)) for operand in operands]

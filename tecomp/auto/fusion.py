@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Protocol
 
-from tecomp.auto.contractions import find_contraction, is_tiled
+from tecomp.auto.contractions.choice import chunk_for_threads
+from tecomp.auto.contractions.sides import find_contraction
 from tecomp.auto.inlining import ReadSite
 from tecomp.auto.questions import constant_product
 from tecomp.auto.reductions import main_read
@@ -86,7 +87,7 @@ def row_groups(
             sources[site.host].add(position)
     taken: set[Stage] = set()
     for root in stages:
-        if root in taken or root.stepped or not isinstance(root.op, Compute):
+        if root in taken or root.stepped or root.carry or not isinstance(root.op, Compute):
             continue
         group, waiting, seen = RowGroup(root, traits), sorted(sources[root]), set(sources[root])
         while waiting and len(group.shared) < _MOST_STAGES:
@@ -108,7 +109,7 @@ def fuse_halos(stage_loops: Mapping[Stage, StageLoops], sites: ReadSites, stored
     for stage, loops in stage_loops.items():
         reader = None if stage.scheduled else window_host(stage, sites, stored)
         host = stage_loops.get(reader) if reader else None
-        if host and host.threads and loops.axes and is_tiled(host):
+        if host and host.threads and loops.axes and find_contraction(host) and not chunk_for_threads(host):
             row, whole = loops.size[loops.axes[-1]], loops.volume(loops.axes)
             if loops.sizes.few_and_long(row, _HALO_ROW, whole, _HALO_VOLUME):
                 host.halos.append(stage)

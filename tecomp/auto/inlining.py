@@ -8,11 +8,13 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from tecomp.arith.conditions import DIVISIONS
+from tecomp.arith.polynomial import Poly
 from tecomp.auto.stage_loops import node_cost
 from tecomp.errors import ScheduleError
-from tecomp.ir.expr import ONE, ZERO, Call, Checked, Const, Expr, Read, Reduce, Select, Var
+from tecomp.ir.expr import ONE, ZERO, Call, Checked, Expr, Read, Reduce, Select, Var
 from tecomp.ir.graph import Compute
 from tecomp.ir.traverse import substitute_all, walk
+from tecomp.schedule.formula import is_view
 from tecomp.schedule.restaging import absorb
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
@@ -130,9 +132,9 @@ class _Inliner:
             return False
         if any(_divisions(site.indices) >= _MOST_DIVISIONS for site in sites) and _divisions(stage.bodies):
             return False
-        if all(isinstance(body, Read) and all(index.pure for index in body.args) for body in stage.bodies):
+        if is_view(stage):
             self._pass_on_uses(stage)
-            return True  # a view: what it shows decides for itself
+            return True  # what it shows decides for itself
         if guarded and self.uses[stage] > 1 and stage in self.lazily_used:
             return False  # each branch would need its own copy, and copies of copies multiply
         if extra <= 0 and not guarded:
@@ -161,12 +163,18 @@ class _Inliner:
         if stage.reduction is None or stage in self.stored or len(sites) != 1:
             return False
         host, indices, reducing = sites[0]
-        plain = all(isinstance(index, Const) or index in host.axes for index in indices)
+        plain = all(_is_shift(index, host.axes) for index in indices)
         if reducing or not plain or _repeats(sites[0]) or host.stepped != stage.stepped or host.reduction:
             return False
         with contextlib.suppress(ScheduleError):  # it may be read only under a condition
             absorb(self.schedule, host, stage)
         return stage.inlined
+
+
+def _is_shift(index: Expr, axes: Sequence[Var]) -> bool:
+    """Whether it stands still, or steps with one of the axes, as in a slice."""
+    moving = index.free.intersection(axes)
+    return index.pure and len(moving) <= 1 and all(Poly.of(index).slope(axis) == 1 for axis in moving)
 
 
 def _divisions(roots: Sequence[Expr]) -> int:

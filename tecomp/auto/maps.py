@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from tecomp.auto import estimates
+from tecomp.auto.amounts import Amount
+from tecomp.auto.estimates import Candidate, loading
+from tecomp.auto.machine import Cycles
+from tecomp.auto.squares import squares_for
 from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import Const, Select, Var
+from tecomp.ir.expr import Call, Const, Select, Var
 from tecomp.ir.graph import Scatter
 from tecomp.ir.traverse import walk
 from tecomp.schedule.stage import independent_axes
@@ -18,7 +24,6 @@ _CHUNK = 4096  # elements of a long row in one task
 _CHEAP = 10  # instructions
 _NARROW_TERMS = 512  # that a float32 total can take before its error nears 1e-5
 _LONG_ROW = 8 * _CHUNK
-_TRANSPOSED_TILE_BYTES = 1024  # a side of a tile; its lines of output stay cached while they are part written
 
 
 def _vectors_per_step(loops: StageLoops, axis: Var) -> int:
@@ -43,6 +48,16 @@ def _is_stacked(loops: StageLoops, row: Sequence[Var]) -> bool:
     return choices >= min(loops.lanes, length) // 2
 
 
+def _period(loops: StageLoops, axis: Var) -> int:
+    """How many neighbours read the same elements, as in an upsampling. Each of them gets a vector of its own."""
+    for node in walk(*[index for read in loops.reads for index in read.indices if axis in index.free]):
+        if isinstance(node, Call) and node.op == "floordiv" and node.args[0] is axis:
+            count = make.constant(node.args[1]) or 1
+            if 1 < count <= SHORT_ROW:
+                return count
+    return 1
+
+
 def schedule_map(loops: StageLoops) -> None:
     if not loops.axes:
         return
@@ -52,31 +67,54 @@ def schedule_map(loops: StageLoops) -> None:
             loops.stage.unroll(axis)
         return
     run = loops.run_ending(order, order[-1])
-    outer = [axis for axis in order if axis not in run]
-    length, count = loops.volume(run), loops.volume(outer)
-    if outer and (is_short(loops, run) or _is_stacked(loops, run)) and not loops.sizes.at_most(count, loops.lanes // 2):
-        _across_rows(loops, outer, run)
-        return
-    scattered = [read for read in loops.reads if not read.is_nearby(run[-1])]
-    across = next((axis for read in scattered for axis in outer if read.is_contiguous(axis)), None)
-    if across:
-        _transposed(loops, [axis for axis in outer if axis is not across], across, run)
-        return
-    stage, row = loops.stage, loops.merge(run)
-    if outer and loops.cost <= _CHEAP and loops.sizes.few_and_long(length, SHORT_ROW, count, MANY_ROWS):
-        tasks, rows = loops.tasks_and_rows(outer)
-        loops.arrange([*tasks, *rows, row])
+    rows = Rows([axis for axis in order if axis not in run], run)
+    squares = [] if rows.outer and _is_stacked(loops, run) else squares_for(loops, order, run)
+    is_clear = bool(squares) and not loops.sizes.at_most(squares[0].shorter_side(loops), 16 * loops.lanes - 1)
+    estimates.quickest(loops, list[Candidate]([*squares, rows]), is_clear).apply(loops)
+
+
+class Rows(NamedTuple):
+    """The lanes follow the output's memory."""
+
+    outer: list[Var]
+    run: list[Var]
+
+    def cycles(self, loops: StageLoops, cost: Cycles) -> Amount:
+        lanes, axis = loops.lanes, self.run[-1]
+        far = lanes * cost.far_gather * sum([not read.is_nearby(axis) for read in loops.reads])
+        vector = loading(cost, loops.reads, axis, lanes) + far + loops.cost * cost.instruction + cost.store
+        if self.outer and is_short(loops, self.run):
+            row = loops.steps(self.outer[-1:], lanes) * loops.steps(self.run) * (vector + cost.shuffle)
+            return loops.steps(self.outer[:-1]) * (row + cost.task)
+        row = loops.steps(self.run, lanes) * vector + loops.if_cut(self.run, lanes, cost.masked_store)
+        return loops.steps(self.outer) * (row + cost.loop)
+
+    def apply(self, loops: StageLoops) -> None:
+        (outer, run), stage = self, loops.stage
+        length, count = loops.volume(run), loops.volume(outer)
+        is_written_out = outer and (is_short(loops, run) or _is_stacked(loops, run))
+        if is_written_out and not loops.sizes.at_most(count, loops.lanes // 2):
+            _across_rows(loops, outer, run)
+            return
+        row = loops.merge(run)
+        if outer and loops.cost <= _CHEAP and loops.sizes.few_and_long(length, SHORT_ROW, count, MANY_ROWS):
+            tasks, rows = loops.tasks_and_rows(outer, run)
+            loops.arrange([*tasks, *rows, row])
+            loops.share(tasks)
+            return
+        if loops.is_threaded and not (outer and loops.sizes.at_most(length, _LONG_ROW, default=True)):
+            chunks, row = stage.split(row, _CHUNK)
+            tasks, rows = [*loops.leaves(outer), chunks], []
+        else:
+            tasks, rows = loops.tasks_and_rows(outer, run)
+        period = _period(loops, run[-1]) if row is loops.leaf[run[-1]] else 1
+        row, *phase = stage.split(row, period) if period > 1 else [row]
+        steps, vector = stage.split(row, loops.lanes * (1 if phase else _vectors_per_step(loops, run[-1])))
+        loops.arrange([*tasks, *rows, steps, *phase, vector])
+        for leaf in phase:
+            stage.unroll(leaf)
+        stage.vectorize(vector)
         loops.share(tasks)
-        return
-    if loops.is_threaded and not (outer and loops.sizes.at_most(length, _LONG_ROW, default=True)):
-        chunks, row = stage.split(row, _CHUNK)
-        tasks, rows = [*loops.leaves(outer), chunks], []
-    else:
-        tasks, rows = loops.tasks_and_rows(outer)
-    steps, vector = stage.split(row, loops.lanes * _vectors_per_step(loops, run[-1]))
-    loops.arrange([*tasks, *rows, steps, vector])
-    stage.vectorize(vector)
-    loops.share(tasks)
 
 
 def _across_rows(loops: StageLoops, outer: Sequence[Var], row: Sequence[Var]) -> None:
@@ -86,19 +124,6 @@ def _across_rows(loops: StageLoops, outer: Sequence[Var], row: Sequence[Var]) ->
     element = loops.merge(row)
     loops.arrange([*tasks, steps, element, vector])
     stage.unroll(element)
-    stage.vectorize(vector)
-    loops.share(tasks)
-
-
-def _transposed(loops: StageLoops, outer: Sequence[Var], across: Var, run: Sequence[Var]) -> None:
-    """Tiles, in which the contiguous axis of a read is the loop directly around the lanes."""
-    stage, lanes = loops.stage, loops.lanes
-    side = max(_TRANSPOSED_TILE_BYTES * lanes // loops.target.vector_bytes, lanes)
-    columns, column = stage.split(loops.merge(run), side)
-    rows, row = stage.split(loops.leaf[across], side)
-    vectors, vector = stage.split(column, lanes)
-    tasks = [*loops.leaves(outer), rows, columns]
-    loops.arrange([*tasks, vectors, row, vector])
     stage.vectorize(vector)
     loops.share(tasks)
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable, Iterable, Sequence
 
+from tecomp.arith.evaluate import evaluator
 from tecomp.arith.facts import Facts
+from tecomp.auto.amounts import Amount, smaller
 from tecomp.ir import make
 from tecomp.ir.expr import Const, Expr, Var
 from tecomp.schedule.formula import stage_facts
@@ -12,6 +15,7 @@ from tecomp.schedule.stage import Stage
 
 Decide = Callable[[Expr, bool], bool]  # a condition on the parameters, and the answer for large arrays
 
+_TYPICAL = 1024  # stands for each size where no call gives one
 _UNBOUNDED = 1 << 24  # stands for the steps of a range that has no known bound
 
 
@@ -37,6 +41,22 @@ class SizeQuestions:
         if any(make.constant(test) == 0 for test in tests):
             return False
         return self._ask(make.all_of(tests), default)
+
+    def least(self, amounts: Sequence[Amount]) -> int:
+        """The position of the least. By default it is the one that is least at large sizes."""
+        best = functools.reduce(smaller, amounts)
+        typical = evaluator(dict.fromkeys(best.expr.free, _TYPICAL))
+        *others, last = order = sorted(range(len(amounts)), key=lambda at: typical(amounts[at].expr))
+        for at in others:
+            wins = amounts[at].at_most(best)
+            if wins not in self._answers:
+                self._answers[wins] = self._decide(wins, at == order[0]) if wins.free else bool(typical(wins))
+            if self._answers[wins]:
+                return at
+        return last
+
+    def simplified(self, size: Expr) -> Expr:
+        return self._facts.simplify(size)
 
     def _ask(self, condition: Expr, default: bool) -> bool:
         if condition not in self._answers:

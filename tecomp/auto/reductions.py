@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from tecomp.auto import estimates
+from tecomp.auto.amounts import Amount, either, larger
+from tecomp.auto.estimates import loading
+from tecomp.auto.machine import Cycles, strip
 from tecomp.auto.questions import constant_product
 from tecomp.auto.stage_loops import Access, StageLoops
 from tecomp.ir import dtypes, make
@@ -14,16 +19,14 @@ from tecomp.schedule.stage import Stage
 # A float32 accumulator takes about this many terms before its error nears 1e-5, and so does a total of such blocks.
 BLOCK_TERMS = 128
 SHARING_ROWS = 4  # outputs that use one load of a shared operand
-_SHORT = 7  # a reduce axis this short is not worth a sum across lanes
-_SHORT_SEARCH = 40  # the same for a position, which costs far more to find across lanes
 _SHORT_VECTORS = 8  # so few terms need only one accumulator
 _WINDOW = 64  # steps of a reduction that needs no blocks
 _UNROLLED_COST = 108  # instructions for all the terms of one vector, if they are to be written out
 _STREAMS = 8  # rows that are read side by side; more would defeat the prefetcher
-_STRIP_BYTES = 8192  # of partial totals, which stay in the first cache
 _CHUNK = 16384  # elements of a long reduction in one task
 _POSITION_BLOCK = 1 << 20  # steps within which positions are counted in 32 bits
 _FEW_OUTPUTS = 16
+_SHORT_ROW = 256  # outputs that are not worth cutting into strips
 _FEW_COLUMNS = 4096
 
 
@@ -43,26 +46,90 @@ def main_read(loops: StageLoops) -> Access:
     return max(loops.reads, key=lambda read: len(read.address.free & axes), default=loops.output)
 
 
-def lane_axis(loops: StageLoops, read: Access) -> Var:
-    """A data axis if vectors of outputs suit `read`, else a reduce axis."""
+def choose(loops: StageLoops, read: Access) -> Along | Across:
+    """The lanes take terms or outputs. If either are plenty, and lie side by side in `read`, nothing is estimated."""
+    # Loops that leave `read` where it is go inside the others, which find it in the cache.
+    order = sorted(loops.output_order(), key=lambda each: not read.uses([each]))
     data = [axis for axis in reversed(loops.output_order()) if axis not in loops.range_variables]
-    movable = loops.reducing[-1:] if loops.range_variables else loops.reducing
-    if data and not read.uses(data[:1]) and loops.volume(loops.reducing) is ONE:
-        return data[0]  # an outer product, which spends its time on storing
-    along = next((axis for axis in reversed(movable) if read.is_contiguous(axis)), None)
-    if across := next((axis for axis in data if read.uses([axis]) and read.is_nearby(axis)), None):
-        return across if along is None or loops.sizes.at_most(loops.size[along], _WINDOW, default=True) else along
-    if along is None:
-        along = next((axis for axis in reversed(movable) if read.uses([axis]) and read.is_nearby(axis)), movable[-1])
-    limit = _SHORT_SEARCH if _seeks_position(loops) else _SHORT
-    short = data and loops.sizes.at_most(loops.volume(loops.run_ending(loops.reducing, along)), limit)
-    idle = short and loops.sizes.at_most(loops.volume(loops.run_ending(data[::-1], data[0])), loops.lanes // 2)
-    return data[0] if short and not idle else along
+    movable = (loops.reducing[-1:] if loops.range_variables else loops.reducing)[::-1]
+    near = [axis for axis in (*data, *movable) if read.uses([axis]) and read.is_nearby(axis)]
+    terms = next((x for x in movable if read.is_contiguous(x)), next((x for x in movable if x in near), movable[0]))
+    along = Along(read, order, loops.run_ending(loops.reducing, terms))
+    if not data:
+        return along
+    is_outer_product = not read.uses(data[:1]) and loops.volume(loops.reducing) is ONE  # it spends its time on storing
+    run = loops.run_ending(order, data[0] if is_outer_product else next((x for x in data if x in near), data[0]))
+    outer = [axis for axis in order if axis not in run]
+    across = [Across(read, outer, run, lanes) for lanes in dict.fromkeys([loops.lanes, loops.lanes // 2 or 1, 1])]
+    if read.is_contiguous(terms) and not loops.sizes.at_most(loops.volume(along.run), _WINDOW, run[-1] in near):
+        return estimates.quickest(loops, list[Along | Across]([along, *across]), is_clear=True)
+    if loops.ranges_from_data or loops.range_variables:
+        return across[0] if run[-1] in near else along
+    is_clear = (is_outer_product or run[-1] in near) and not loops.sizes.at_most(loops.volume(run), 2 * loops.lanes - 1)
+    return estimates.quickest(loops, list[Along | Across]([*across, along]), is_clear)
+
+
+class Along(NamedTuple):
+    """Lanes take neighbouring terms of one output."""
+
+    read: Access
+    order: list[Var]
+    run: list[Var]
+
+    def cycles(self, loops: StageLoops, cost: Cycles) -> Amount:
+        lanes, axis = loops.lanes, self.run[-1]
+        full, cut = [_term(loops, cost, axis, lanes, masked) for masked in (False, True)]
+        run = loops.steps(self.run, lanes) * full + loops.if_cut(self.run, lanes, cut - full) + cost.loop
+        runs = loops.steps([axis for axis in loops.reducing if axis not in self.run])
+        return loops.steps(self.order) * (runs * run + (cost.lane_sum * loops.combining + cost.store))
+
+    def apply(self, loops: StageLoops) -> None:
+        _along(loops, *self)
+
+
+class Across(NamedTuple):
+    """Lanes take neighbouring outputs. With one lane there is no vector."""
+
+    read: Access
+    order: list[Var]
+    run: list[Var]
+    lanes: int
+
+    def cycles(self, loops: StageLoops, cost: Cycles) -> Amount:
+        lanes, axis, depth = self.lanes, self.run[-1], loops.steps(loops.reducing)
+        full, cut = [Amount.of(_term(loops, cost, axis, lanes, masked)) for masked in (False, True)]
+        if not _is_written_out(loops):
+            wait = either(depth.at_most(2 * _STREAMS), 0, cost.latency * min(loops.combining, 2))
+            full, cut = larger(full + cost.step, wait), larger(cut + cost.step, wait)
+        vector = depth * full + (cost.store + cost.loop * (not _is_written_out(loops)))
+        row = loops.steps(self.run, lanes) * vector + loops.if_cut(
+            self.run, lanes, depth * (cut - full) + cost.masked_store
+        )
+        return loops.steps(self.order) * (row + cost.loop)
+
+    def apply(self, loops: StageLoops) -> None:
+        if self.lanes == loops.lanes:
+            _across(loops, self.read, self.order, self.run)
+        elif _is_written_out(loops) or loops.sizes.at_most(loops.volume(loops.reducing), _WINDOW):
+            _across_at_once(loops, self.order, self.run, self.lanes)
+        else:
+            _across_in_blocks(loops, self.order, self.run, self.lanes)
+
+
+def _term(loops: StageLoops, cost: Cycles, axis: Var, lanes: int, masked: bool) -> float:
+    """The cycles to add a vector of terms."""
+    arithmetic = loops.cost - len(loops.reads) + loops.combining + masked
+    return loading(cost, loops.reads, axis, lanes, masked) + arithmetic * cost.instruction
+
+
+def _is_written_out(loops: StageLoops) -> bool:
+    """Whether all terms of an output are few enough to be unrolled."""
+    return (make.constant(loops.volume(loops.reducing)) or _WINDOW) * (loops.cost + 1) <= _UNROLLED_COST
 
 
 def factor_out(loops: StageLoops, steps: int) -> Stage:
     """Give threads a part of the reduction each. The parts depend on sizes alone, never on the number of threads."""
-    stage, order = loops.stage, loops.reducing
+    stage, order = loops.stage, sorted(loops.reducing, key=main_read(loops).is_contiguous)
     run = loops.run_ending(order, order[-1])
     if len(run) == len(order):
         chunks, _ = stage.split(loops.merge(run), steps)
@@ -70,6 +137,7 @@ def factor_out(loops: StageLoops, steps: int) -> Stage:
         chunks, _ = stage.split(order[0], max(steps // (constant_product([loops.volume(order[1:])]) or 64), 16))
     else:
         chunks = order[0]
+    loops.arrange([axis for axis in order[1:] if axis in stage.leaves])
     return rfactor(loops.context.schedule, stage, chunks, int(stage.stepped))
 
 
@@ -78,22 +146,11 @@ def chunk_for_threads(loops: StageLoops, read: Access) -> int | None:
     if loops.range_variables or loops.ranges_from_data:
         return None
     outputs, depth = loops.volume(loops.axes), loops.volume(loops.reducing)
-    if lane_axis(loops, read) in loops.reducing:
+    if isinstance(choose(loops, read), Along):
         return _CHUNK if loops.sizes.few_and_long(outputs, _FEW_OUTPUTS, depth, 2 * _CHUNK, not loops.axes) else None
     if read.is_window(loops.axes, loops.reducing):
         return None
     return BLOCK_TERMS if loops.sizes.few_and_long(outputs, _FEW_COLUMNS, depth, 4 * BLOCK_TERMS) else None
-
-
-def schedule_reduction(loops: StageLoops, read: Access) -> None:
-    axis = lane_axis(loops, read)
-    # Loops that leave `read` where it is go inside the others, which find it in the cache.
-    order = sorted(loops.output_order(), key=lambda each: not read.uses([each]))
-    if axis in loops.reducing:
-        _along(loops, read, order, loops.run_ending(loops.reducing, axis))
-    else:
-        run = loops.run_ending(order, axis)
-        _across(loops, read, [each for each in order if each not in run], run)
 
 
 def _accumulators(loops: StageLoops) -> int:
@@ -108,7 +165,6 @@ def shares_loads(loops: StageLoops) -> bool:
 
 
 def _along(loops: StageLoops, read: Access, order: Sequence[Var], run: Sequence[Var]) -> None:
-    """Lanes take neighbouring terms of one output."""
     stage, vectors, tasks, tile = loops.stage, _accumulators(loops), loops.leaves(order), []
     shared = [other for other in loops.reads if other.uses(run)]
     sharing = [axis for axis in order if read.uses([axis]) and not all(other.uses([axis]) for other in shared)]
@@ -137,12 +193,12 @@ def _along(loops: StageLoops, read: Access, order: Sequence[Var], run: Sequence[
 
 
 def _across(loops: StageLoops, read: Access, order: Sequence[Var], run: Sequence[Var]) -> None:
-    """Lanes take neighbouring outputs."""
     sizes, depth, width = loops.sizes, loops.volume(loops.reducing), loops.lanes * _accumulators(loops)
     if loops.ranges_from_data:
         return _across_in_blocks(loops, order, run, width)
-    if (make.constant(depth) or _WINDOW) * (loops.cost + 1) <= _UNROLLED_COST:
-        return _across_at_once(loops, order, run, loops.lanes, unrolled=True)
+    if _is_written_out(loops):
+        is_long = depth is ONE and not sizes.at_most(loops.volume(run), 4 * width)
+        return _across_at_once(loops, order, run, width if is_long else loops.lanes)
     window = read.is_window(loops.axes, loops.reducing)
     if not window and not sizes.at_most(depth, 2 * _STREAMS):
         width *= 1 if _seeks_position(loops) else 2
@@ -158,25 +214,26 @@ def _strips(
     loops: StageLoops, order: Sequence[Var], run: Sequence[Var], width: int
 ) -> tuple[list[Var], list[Var], Var]:
     """The loops over tasks, those over the vectors of a task's strips, and the vector."""
-    stage, (tasks, rows) = loops.stage, loops.tasks_and_rows(order)
-    strip = _STRIP_BYTES * loops.lanes // loops.target.vector_bytes
-    if loops.is_threaded:
-        strips, columns = stage.spread(loops.merge(run), strip, width, width, tasks)
-    else:
-        strips, columns = stage.split(loops.merge(run), strip)
+    stage, (tasks, rows) = loops.stage, loops.tasks_and_rows(order, run)
+    columns, most = loops.merge(run), strip(loops.target, loops.lanes)
+    if not order or not loops.sizes.few_and_long(loops.volume(run), _SHORT_ROW, loops.volume(order), _FEW_OUTPUTS):
+        if loops.is_threaded:
+            strips, columns = stage.spread(columns, most, width, width, tasks)
+        else:
+            strips, columns = stage.split(columns, most)
+        tasks.append(strips)
     steps, vector = stage.split(columns, width)
-    stage.vectorize(vector)
-    return [*tasks, strips], [*rows, steps], vector
+    if width > 1:
+        stage.vectorize(vector)
+    return tasks, [*rows, steps], vector
 
 
-def _across_at_once(
-    loops: StageLoops, order: Sequence[Var], run: Sequence[Var], width: int, unrolled: bool = False
-) -> None:
+def _across_at_once(loops: StageLoops, order: Sequence[Var], run: Sequence[Var], width: int) -> None:
     """Each vector of outputs takes all of its few terms before the next."""
     tasks, steps, vector = _strips(loops, order, run, width)
     reducing = loops.leaves(loops.reducing)
     loops.arrange([*tasks, *steps, *reducing, vector])
-    for leaf in reducing if unrolled else ():
+    for leaf in reducing if _is_written_out(loops) else ():
         loops.stage.unroll(leaf)
     loops.share(tasks)
 

@@ -5,19 +5,21 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from tecomp.auto import contractions, reductions, transposed_output
+from tecomp.auto import reductions
+from tecomp.auto.contractions import choice
+from tecomp.auto.contractions.sides import find_contraction
 from tecomp.auto.fusion import ReadSites, fuse_halos, fuse_rows
 from tecomp.auto.gpu.scheduler import schedule_for_gpu
 from tecomp.auto.inlining import inline
 from tecomp.auto.maps import schedule_map, schedule_scatter
 from tecomp.auto.pinning import bound_rows, pin_sizes
 from tecomp.auto.questions import Decide, SizeQuestions
+from tecomp.auto.scans import carry_scans, schedule_carrying
 from tecomp.auto.stage_loops import Context, StageLoops
-from tecomp.auto.thin import schedule_thin
 from tecomp.auto.tiny import schedule_tiny, tiny_axes
 from tecomp.errors import ScheduleError
 from tecomp.ir.expr import ONE, Reduce
-from tecomp.ir.graph import Compute, Scatter, Tensor
+from tecomp.ir.graph import Compute, Scan, Scatter, Tensor
 from tecomp.ir.traverse import walk
 from tecomp.schedule.formula import Inliner
 from tecomp.schedule.pairing import pair_terms
@@ -41,7 +43,7 @@ def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, deci
     else:
         if frugal:
             _total_by_rows(schedule, schedule.producers[outputs[0]])
-        sites, stored = choose_stored(schedule, outputs)
+        sites, stored = choose_stored(schedule, outputs, carries=not target.is_gpu)
         stages = list(sites)
     stages = [stage for stage in stages if isinstance(stage.op, Compute | Scatter)]
     if target.is_gpu:
@@ -56,13 +58,20 @@ def complete(schedule: Schedule, outputs: Sequence[Tensor], target: Target, deci
     return None
 
 
-def choose_stored(schedule: Schedule, outputs: Sequence[Tensor]) -> tuple[ReadSites, set[Stage]]:
+def choose_stored(schedule: Schedule, outputs: Sequence[Tensor], carries: bool = True) -> tuple[ReadSites, set[Stage]]:
     """Inline what is worth it. Gives where each stage that is left is read, and the stages that must exist whole."""
     _lift(schedule, outputs)
     order = schedule.order(outputs)
-    whole = [*outputs, *[tensor for stage in order if stage.op.is_opaque for tensor in stage.inputs]]
-    stored = {*[schedule.producers[tensor] for tensor in whole], *[stage for stage in order if stage.pinned]}
+    if carries and any(isinstance(stage.op, Scan) for stage in order):
+        carry_scans(schedule, order, _whole(schedule, order, outputs))
+        order = schedule.order(outputs)
+    stored = _whole(schedule, order, outputs)
     return inline(schedule, order, stored), stored
+
+
+def _whole(schedule: Schedule, order: Sequence[Stage], outputs: Sequence[Tensor]) -> set[Stage]:
+    whole = [*outputs, *[tensor for stage in order if stage.op.is_opaque for tensor in stage.inputs]]
+    return {*[schedule.producers[tensor] for tensor in whole], *[stage for stage in order if stage.pinned]}
 
 
 def _total_by_rows(schedule: Schedule, stage: Stage) -> None:
@@ -84,33 +93,28 @@ def _lift(schedule: Schedule, outputs: Sequence[Tensor]) -> None:
 def _schedule(loops: StageLoops, inliner: Inliner, may_factor: bool) -> None:
     if isinstance(loops.stage.op, Scatter):
         return schedule_scatter(loops)
+    if loops.stage.carry:
+        return schedule_carrying(loops, loops.stage.carry.axis)
     if not loops.reducing:
         return schedule_map(loops)
     if inner := tiny_axes(loops):
         return schedule_tiny(loops, inner)
-    found = contractions.find_contraction(loops)
-    if found and may_factor and contractions.is_worth_mirroring(loops, found):
+    found = find_contraction(loops)
+    if found and may_factor and choice.is_worth_mirroring(loops, found):
         half = mirror(loops.context.schedule, loops.stage, *found.rows, *found.columns)
         for stage in (half, loops.stage):
             _schedule(StageLoops(loops.context, stage, inliner.formula(stage)), inliner, may_factor)
         return None
-    if found and may_factor and (axis := contractions.axis_to_pair(loops, found)):
+    if found and may_factor and (axis := choice.axis_to_pair(loops, found)):
         pair_terms(loops.context.schedule, loops.stage, axis)
         paired = StageLoops(loops.context, loops.stage, inliner.formula(loops.stage))
         paired.halos = loops.halos
         return _schedule(paired, inliner, may_factor)
-    read = contractions.streamed_read(loops, found) if found else reductions.main_read(loops)
+    read = reductions.main_read(loops)
     if may_factor and (
-        steps := reductions.chunk_for_threads(loops, read) if read else contractions.chunk_for_threads(loops)
+        steps := choice.chunk_for_threads(loops) if found else reductions.chunk_for_threads(loops, read)
     ):
         for stage in (reductions.factor_out(loops, steps), loops.stage):
             _schedule(StageLoops(loops.context, stage, inliner.formula(stage)), inliner, may_factor=False)
-    elif read and found:
-        schedule_thin(loops, found, read)
-    elif read:
-        reductions.schedule_reduction(loops, read)
-    elif found and (plane := transposed_output.plane_of(loops, found)):
-        transposed_output.schedule_transposed(loops, found, plane, inliner)
-    elif found:
-        contractions.schedule_contraction(loops, found)
-    return None
+        return None
+    return (choice.choose(loops, found) if found else reductions.choose(loops, read)).apply(loops)

@@ -7,11 +7,13 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from tecomp.arith.polynomial import Poly
+from tecomp.auto.amounts import Amount, if_cut, pieces
 from tecomp.auto.questions import SizeQuestions, constant_product
 from tecomp.ir import dtypes, make
 from tecomp.ir.costs import call_cost
 from tecomp.ir.expr import ONE, Call, Cast, Expr, Read, Select, Var
 from tecomp.ir.traverse import reads, walk
+from tecomp.lazy import lazy
 from tecomp.schedule.formula import NEARBY, Formula, stage_facts
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
@@ -19,6 +21,8 @@ from tecomp.target import Target
 
 _APART = 16  # windows that move this far at a step count as separate blocks
 _TASK_ROWS = 64
+_SMALL_PLANE, _MANY_PLANES = 1024, 32  # elements that make a task; and tasks enough for all threads
+_NAN_CHECK = 2  # instructions, where `min` and `max` would lose one
 _LEAST_THREADED = 4096  # instructions; a stage known to be smaller gets no parallel loop
 
 
@@ -84,6 +88,7 @@ class StageLoops:
         self.size |= dict(zip(self.reducing, self.sizes.of_reduction(stage), strict=True))
         self.axes = [axis for axis in stage.axes[stage.stepped :] if self.size[axis] is not ONE]
         self.leaf = {axis: axis for axis in self.size}
+        self._steps: dict[tuple[tuple[Var, ...], int], Amount] = {}
         self.threads = True
         self.halos: list[Stage] = []  # to be computed for each block of its windows
         facts = stage_facts(facts, stage)
@@ -99,11 +104,35 @@ class StageLoops:
         self.ranges_from_data = stage.reduction is not None and stage.reduction.ranges_from_data
         self.range_variables = frozenset().union(*[s.start.free | s.stop.free for s in stage.spans]) & self.size.keys()
 
+    @property
+    def combining(self) -> int:
+        """The instructions that add a term to a total."""
+        reduction = self.formula.reduction
+        if reduction is None or reduction.reducer.kind not in ("min", "max", "argmin", "argmax"):
+            return 1
+        checks = _NAN_CHECK * (dtypes.is_float(reduction.sources[0].dtype) and not self.target.nan_extremes)
+        return (1 + checks) * len(reduction.sources)
+
     def access(self, read: Read) -> Access:
         return Access(read.args, self._facts.normal(self.context.schedule.address(read.tensor, read.args)))
 
     def volume(self, axes: Iterable[Var]) -> Expr:
         return make.product([self.size[axis] for axis in axes])
+
+    def extent(self, axes: Iterable[Var]) -> Expr:
+        """Their volume, for an estimate."""
+        return self.sizes.simplified(self.volume(axes))
+
+    def steps(self, axes: Sequence[Var], width: int = 1) -> Amount:
+        """Of one loop over these axes, which takes `width` of them at a time."""
+        key = tuple(axes), width
+        if key not in self._steps:
+            self._steps[key] = pieces(self.extent(axes), width)
+        return self._steps[key]
+
+    def if_cut(self, axes: Iterable[Var], width: int, amount: Amount | float) -> Amount:
+        """The amount, if that loop's last step is not whole."""
+        return if_cut(self.extent(axes), width, amount)
 
     def output_order(self) -> list[Var]:
         """The data axes, with the output's contiguous one last."""
@@ -111,14 +140,21 @@ class StageLoops:
             return self.axes[::-1]
         return sorted(self.axes, key=self.output.is_contiguous)
 
-    def run_ending(self, order: Sequence[Var], last: Var) -> list[Var]:
-        """The axes that, with `last` innermost, walk every access at one constant stride."""
+    @lazy
+    def _counted(self) -> set[Var]:
+        """The axes that are used as numbers."""
         roots = self.formula.expressions
         roots = (roots[0], roots[-1]) if self.formula.scatters else roots  # its subscripts are those of `output`
         nodes = walk(*roots, enter=lambda node: not isinstance(node, Read))
-        counted = {node for node in nodes if isinstance(node, Var)} | self.range_variables
-        accesses = [self.output, *map(self.access, reads(*self.formula.expressions))]
-        run = [last]
+        return {node for node in nodes if isinstance(node, Var)} | self.range_variables
+
+    @lazy
+    def _accesses(self) -> list[Access]:
+        return [self.output, *map(self.access, reads(*self.formula.expressions))]
+
+    def run_ending(self, order: Sequence[Var], last: Var, of: Sequence[Access] = ()) -> list[Var]:
+        """The axes that, with `last` innermost, walk every access, or those `of`, at one constant stride."""
+        counted, accesses, run = self._counted, of or self._accesses, [last]
 
         def continues(outer: Var, inner: Var) -> bool:
             steps = [(access.step(outer), access.step(inner)) for access in accesses]
@@ -153,7 +189,7 @@ class StageLoops:
     def leaves(self, axes: Iterable[Var]) -> list[Var]:
         return [self.leaf[axis] for axis in axes]
 
-    def tasks_and_rows(self, axes: Sequence[Var]) -> tuple[list[Var], list[Var]]:
+    def tasks_and_rows(self, axes: Sequence[Var], row: Sequence[Var]) -> tuple[list[Var], list[Var]]:
         """Loops to share, and one to run inside each task where finding its place takes divisions."""
         even = not self.range_variables and not self.ranges_from_data
         if len(axes) < 2 or not self.is_threaded or not even:
@@ -162,6 +198,10 @@ class StageLoops:
         outer, rows = self.leaves([axis for axis in axes if axis not in run]), self.merge(run)
         if not outer:
             return [rows], []
+        if self.sizes.few_and_long(
+            self.volume([*run, *row]), _SMALL_PLANE, self.volume(axes[: -len(run)]), _MANY_PLANES
+        ):
+            return outer, [rows]
         blocks, rows = self.stage.spread(rows, _TASK_ROWS, 1, 1, outer)
         return [*outer, blocks], [rows]
 

@@ -9,7 +9,7 @@ from tecomp.arith.polynomial import Monomial, Poly
 from tecomp.codegen.builder import POINTER, Value, constant, llvm_type
 from tecomp.codegen.function import FunctionWriter
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import ONE, Call, Const, Expr, Var
+from tecomp.ir.expr import ONE, Call, Cast, Const, Expr, Var
 from tecomp.ir.loops import Block, Buffer, Store, Transpose
 from tecomp.ir.traverse import substitute
 from tecomp.schedule.formula import NEARBY
@@ -149,6 +149,8 @@ class MemoryWriter:
             return self._reversed(self._masked_read("load", pointer, dtype, self._reversed(self._mask())))
         if linear and step and abs(step) <= min(NEARBY, lanes) and not vector.masks:
             return self._load_spaced(buffer, linear[1], dtype, [step * lane for lane in range(lanes)])
+        if linear and step and 1 < step <= NEARBY and not vector.conditional and self._is_masked_natively(dtype):
+            return self._load_spaced_tail(buffer, linear[1], dtype, step)
         if not linear and not vector.masks and (repeated := self._repeating(index)):
             return self._load_spaced(buffer, repeated[0], dtype, repeated[1])
         if linear is None or vector.conditional:
@@ -206,6 +208,18 @@ class MemoryWriter:
             places = [distance - low - start for distance in distances]
             part = f.shuffle(part, part, [min(max(place, 0), width - 1) for place in places])
             result = f.shuffle(result, part, [lane + lanes * (0 <= at < width) for lane, at in enumerate(places)])
+        return result
+
+    def _load_spaced_tail(self, buffer: Buffer, first: Poly, dtype: str, step: int) -> Value:
+        """Of a vector that is not full. Each whole vector is masked past the last busy lane's element."""
+        f, (lanes, lane, extent) = self.f, (self.f.vector.lanes, self.f.vector.lane, self.f.vector.extent)
+        assert lane is not None and extent is not None
+        last, result = make.cast(make.mul(make.sub(extent, 1), step), "int32"), Value("poison", dtype, lanes)
+        for start in range(0, (lanes - 1) * step + 1, lanes):
+            mask = self.vector(make.le(make.add(Cast(lane, "int32"), start), last))
+            part = self._masked_read("load", self.pointer(buffer, first + start), dtype, mask)
+            places = [at * step - start for at in range(lanes)]
+            result = f.shuffle(result, part, [lanes + x if 0 <= x < lanes else at for at, x in enumerate(places)])
         return result
 
     def _stored(self, buffer: Buffer, source: Expr) -> Value:

@@ -80,7 +80,8 @@ def _accumulate(
     if tile.panels and all(panel.bounded and nest.var[panel.at] in outside for panel in tile.panels):
         bounded = make.all_of([panel.bounded for panel in tile.panels if panel.bounded])
         return (If(bounded, run(sources, unchecked_step), run(sources, step)),)
-    if tile.panels and tile.reducer.kind == "sum" and (product := cotangent_product(sources[0])):
+    reuses = tile.panels or any(leaf not in (nest.vectors, nest.lane) for leaf in tile.data)
+    if reuses and tile.reducer.kind == "sum" and (product := cotangent_product(sources[0])):
         # A plain product differs only by making NaN of 0 times infinity, and a NaN would still be in the tile.
         looking, found = _find_nan(tile, cells, every)
         return (*run([product], step), *looking, If(found, run(sources, step)))

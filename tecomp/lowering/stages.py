@@ -32,6 +32,7 @@ from tecomp.lowering.gpu.threads import as_launches
 from tecomp.lowering.nest import Cells, Nest, bind, in_vectors
 from tecomp.lowering.placement import Placer, offset
 from tecomp.lowering.reduction import reduction_loops
+from tecomp.lowering.scans import carrying_loops
 from tecomp.schedule.domain import Root
 from tecomp.schedule.formula import Formula, Inliner
 from tecomp.schedule.schedule import Schedule
@@ -143,6 +144,8 @@ class _Builder:
         self, nest: Nest, buffers: Sequence[Buffer], local: bool = False, repeat: Callable[[Block], Block] = tuple
     ) -> Block:
         """A `local` buffer holds the region alone. `repeat` goes around the innermost statements of a map."""
+        if nest.stage.carry:
+            return self._around(nest, carrying_loops(nest, nest.stage.carry, buffers))
         values, region = nest.domain.values, nest.domain.roots[: len(nest.stage.axes)]
         output = Cells(tuple(buffers), tuple([offset(values[r.var], r) if local else values[r.var] for r in region]))
         if nest.formula.reduction:

@@ -13,7 +13,7 @@ from tecomp.ops.elementwise import astype, mapped
 from tecomp.ops.operands import as_axes, as_axis, as_flag, as_tensor, scalar_argument, stage
 from tecomp.ops.precision import inexact, summed, working
 from tecomp.ops.shapes import expand_dims, ravel, reshape
-from tecomp.ops.sizes import Needs, product, proved, show, simplified
+from tecomp.ops.sizes import Needs, product, show, simplified
 
 CANCELLING_TAG = "tecomp.cancels"  # marks a stage that gradients take for a constant
 
@@ -249,16 +249,9 @@ def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
     wanted = summed(x.dtype) if dtype is None else dtypes.canonical(dtype)
     x = _widened(x, wanted)
     others = x.shape[:along] + x.shape[along + 1 :]
-    # A scan has a first step, so an axis that may be empty gets one more in front: -0.0, which changes no sum.
-    extra = 0 if proved(x.shape[along] > 0) else 1
-    state = te.placeholder((simplified(x.shape[along] + extra), *others), x.dtype, name="partial_sum")
-
-    def term(step: Any, i: tuple[Any, ...]) -> Any:
-        return x(*i[:along], step, *i[along:])
-
-    first = stage("first", (1, *others), lambda t, *i: te.const(-0.0).astype(x.dtype) if extra else term(0, i))
-    later = stage("later", state.shape, lambda t, *i: state(t - 1, *i) + term(t - extra, i))
+    state = te.placeholder((simplified(x.shape[along] + 1), *others), x.dtype, name="partial_sum")
+    nothing = te.const(complex(-0.0, -0.0) if dtypes.is_complex(x.dtype) else -0.0)  # which changes no sum
+    first = stage("first", (1, *others), lambda t, *i: nothing.astype(x.dtype))
+    later = stage("later", state.shape, lambda t, *i: state(t - 1, *i) + x(*i[:along], t - 1, *i[along:]))
     sums = te.scan(first, later, state, name="cumsum")
-    if along or extra:
-        return stage("cumsum", x.shape, lambda *i: sums(i[along] + extra, *i[:along], *i[along + 1 :]).astype(wanted))
-    return astype(sums, wanted)
+    return stage("cumsum", x.shape, lambda *i: sums(i[along] + 1, *i[:along], *i[along + 1 :]).astype(wanted))

@@ -82,6 +82,11 @@ def cotangent_product(node: Expr) -> Expr | None:
     return node.args[2] if guarded_factors(node) else None
 
 
+def is_view(stage: Stage) -> bool:
+    moves = all(isinstance(body, Read) and all(index.pure for index in body.args) for body in stage.bodies)
+    return moves and isinstance(stage.op, Compute)
+
+
 def stage_facts(facts: Facts, stage: Stage) -> Facts:
     """What holds at every point of a stage."""
     for axis, size in zip(stage.axes, stage.shape, strict=True):
@@ -147,7 +152,7 @@ class Inliner:
     def formula(self, stage: Stage) -> Formula:
         bodies = fuse_multiplies(stage.bodies) if isinstance(stage.op, Compute) else stage.bodies
         reduction = sole_reduction(bodies) if stage.reduction else None
-        results: tuple[Var, ...] = ()
+        results: tuple[Var, ...] = stage.carry[2:] if stage.carry else ()
         if reduction:
             results = tuple([Var(reduction.reducer.name, source.dtype) for source in reduction.sources])
             values: dict[Expr, Expr] = {reduction.value(index): var for index, var in enumerate(results)}

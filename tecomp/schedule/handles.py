@@ -16,7 +16,7 @@ from tecomp.ir.traverse import walk
 from tecomp.lang.expr import Axis, Expr, ReduceAxis, wrap_axis
 from tecomp.lang.tensor import Operation, Tensor, wrap, wrap_all, wrap_op
 from tecomp.notebook import rich_view
-from tecomp.schedule import pairing, restaging, schedule, stage, symmetry
+from tecomp.schedule import carrying, pairing, restaging, schedule, stage, symmetry
 from tecomp.schedule.domain import LoopDomain, Root
 from tecomp.schedule.printing import format_script
 from tecomp.schedule.thread_axes import ThreadAxis
@@ -232,6 +232,11 @@ class Experimental(_Handle):
     def pair_terms(self, axis: Axis) -> None:
         """Take an int32 sum of products of narrower integers two steps of `axis` at a time."""
         pairing.pair_terms(self._owner._node, self._node, self._axis(axis))
+
+    @public
+    def carry(self) -> None:
+        """Compute a scan in the loops of this stage, which is the scan or the one map that reads it."""
+        carrying.carry(self._owner._node, self._node)
 
     @public
     def lift_reductions(self) -> list[Tensor]:

@@ -21,8 +21,8 @@ def redefine(stage: Stage, bodies: Sequence[Expr]) -> None:
 
 
 def _check_compute(stage: Stage, action: str) -> None:
-    if not isinstance(stage.op, Compute) or stage.inlined:
-        raise stage.fail(f"cannot {action}: choose a te.compute that is not inlined")
+    if not isinstance(stage.op, Compute) or stage.inlined or stage.carry:
+        raise stage.fail(f"cannot {action}: choose a te.compute that is not inlined, and carries no scan")
 
 
 def check_totals(stage: Stage, action: str) -> None:

@@ -76,6 +76,13 @@ class Schedule:
         self.producers |= dict.fromkeys(op.outputs, stage)
         return stage
 
+    def replace(self, old: Stage, op: Operation) -> Stage:
+        """A stage that gives the same outputs by another operation."""
+        stage = self.stages[old.number] = Stage(op, old.outputs, old.number, self.steps)
+        stage.pinned = old.pinned
+        self.producers |= dict.fromkeys(old.outputs, stage)
+        return stage
+
     def address(self, tensor: Tensor, indices: Sequence[Expr]) -> Expr:
         """Where an element lies, counted in elements from the first."""
         return make.total(map(make.mul, indices, self.strides.get(tensor) or dense_strides(tensor.shape)))

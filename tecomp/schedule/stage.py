@@ -35,6 +35,15 @@ class Pack(NamedTuple):
     at: Var
 
 
+class Carry(NamedTuple):
+    """A stage's last two bodies give `current` at the first step of `axis`, and from `previous` at each later one."""
+
+    axis: Var
+    backwards: bool
+    previous: Var
+    current: Var
+
+
 def independent_axes(op: Scatter) -> list[Var]:
     """Those whose steps never write one element: all if it is `distinct`, else each that alone moves a subscript."""
 
@@ -86,6 +95,7 @@ class Stage:
         self.shared = False  # on a GPU, whether the threads of a block compute it together
         self.packs: list[Pack] = []
         self.triangle: tuple[Var, Var] | None = None  # a row and a column; nothing right of their diagonal is needed
+        self.carry: Carry | None = None
         if isinstance(op, Compute):
             self.define(self.bodies)
 

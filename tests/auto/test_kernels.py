@@ -172,7 +172,7 @@ def expected_of(kind, args, arrays):
     if not all(array.size for array in arrays):
         return evaluate(args[-1], dict(zip(args, arrays, strict=False)))
     options = RACE["conv-3x3"].options if kind == "convolution" else {}
-    return with_numpy.prepare(Workload(kind, [], options=options), arrays)()
+    return with_numpy.value(Workload(kind, [], options=options), arrays)
 
 
 CONTRACTIONS = ("attention", "batched", "dense_relu", "convolution", "l1_distances", "min_plus")

@@ -43,7 +43,7 @@ def convolves_rightly(images, filters, **options):
     work = convolution(images, filters, **options)
     x, w = small_integers(*images), small_integers(*filters)
     got = tecomp.jit(lambda x, w: ops.nn.conv2d(x, w, **work.options))(guarded(x), guarded(w))
-    assert_array_equal(got, with_numpy.prepare(work, [x, w])())
+    assert_array_equal(got, with_numpy.value(work, [x, w]))
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -103,4 +103,4 @@ def test_only_cheap_padding_is_made_again_for_each_filter_of_a_group():
 )
 def test_convolutions_that_do_not_fill_the_usual_tile(work):
     arrays = work.arrays()
-    check_close(with_ops.prepare(work, arrays, None)(), with_numpy.prepare(work, arrays)())
+    check_close(with_ops.prepare(work, arrays, None)(), with_numpy.value(work, arrays))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tecomp.auto.contractions import Contraction, find_contraction
+from tecomp.auto.contractions.sides import Contraction, find_contraction
 from tecomp.auto.gpu.maps import bind
 from tecomp.auto.reductions import needs_blocks
 from tecomp.auto.stage_loops import StageLoops

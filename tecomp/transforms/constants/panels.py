@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tecomp.auto.contractions import panel_width
+from tecomp.auto.contractions.sides import panel_width
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import Const, Expr, Read, Var
 from tecomp.ir.graph import Compute, Operation, Tensor, main_reduction

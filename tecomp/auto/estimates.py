@@ -1,0 +1,54 @@
+"""Ways to schedule a stage, each with an estimate of its time, and the choice among them.
+
+An estimate is a formula of the sizes. So a class of sizes ends where another candidate becomes the quickest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+from tecomp.auto.amounts import Amount
+from tecomp.auto.machine import Cycles, cycles_of
+from tecomp.auto.stage_loops import Access, StageLoops
+from tecomp.ir.expr import Var
+
+
+class Candidate(Protocol):
+    def cycles(self, loops: StageLoops, cost: Cycles) -> Amount:
+        """On one core."""
+
+    def apply(self, loops: StageLoops) -> None:
+        """Give the directives. They are right at every size."""
+
+
+C = TypeVar("C", bound=Candidate)
+
+
+def quickest(loops: StageLoops, candidates: Sequence[C], is_clear: bool = False) -> C:
+    """`is_clear` says that the sizes are so large that the first wins. That spares most builds the estimates."""
+    if is_clear or len(candidates) == 1:
+        return candidates[0]
+    cost = cycles_of(loops.target)
+    return candidates[loops.sizes.least([each.cycles(loops, cost) for each in candidates])]
+
+
+def loading(cost: Cycles, reads: Sequence[Access], axis: Var, lanes: int, masked: bool = False) -> float:
+    """The cycles to load one vector of each read, with the lanes along `axis`."""
+
+    def one(read: Access) -> float:
+        if lanes == 1 or not read.uses([axis]):
+            return cost.load
+        if read.is_contiguous(axis):
+            return cost.load + masked * cost.masked_load
+        if read.is_nearby(axis):
+            spans = abs(((step := read.step(axis)) and step.constant) or 2)
+            return spans * (cost.load + cost.spaced_load + masked * cost.masked_load)
+        return lanes * cost.gather
+
+    return sum(map(one, reads))
+
+
+def transposing(cost: Cycles, lanes: int) -> float:
+    """The cycles for each vector of a square."""
+    return cost.load + (lanes - 1).bit_length() * cost.shuffle

@@ -1,0 +1,49 @@
+"""The machine that the scheduler plans for: what each kind of step costs on a core, beside what `Target` says.
+
+`scripts/fit_machine.py` fits the costs to the measured times of all candidates.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tecomp.target import Target
+
+CHAINS = 4  # independent sums that keep an adder busy
+
+
+class Cycles(NamedTuple):
+    instruction: float = 0.35  # of vector arithmetic, among others that do not wait for it
+    latency: float = 3  # of one that waits for the last
+    load: float = 0.45  # from the first cache
+    far_load: float = 2.7  # more, for a vector from beyond it
+    scattered_load: float = 0.75  # more, for one of many rows that lie there
+    far_row: float = 5  # to start on a row that lies there
+    crowded: float = 0.5  # for each total of a tile that must share the registers with masks
+    rolled: float = 1.4  # for each step of a window that is not written out
+    masked_load: float = 1.5  # more, for a vector that an edge may cut
+    spaced_load: float = 0.7  # more, for each whole vector that a load with spaced lanes spans
+    gather: float = 1.5  # for each lane that is loaded alone
+    far_gather: float = 0.4  # more, if each is in a line of its own
+    store: float = 1.2
+    masked_store: float = 16  # more, where the CPU has no quick instruction for it
+    scatter: float = 1.8  # for each lane that is stored alone
+    shuffle: float = 1
+    lane_sum: float = 3  # to combine the lanes of a vector
+    step: float = 0.6  # of a loop
+    loop: float = 5  # to enter and leave one
+    tile: float = 23  # to find a tile's place, and clear its registers
+    spill: float = 6  # for each vector of a tile that leaves through memory
+    division: float = 14  # of a subscript
+    task: float = 25
+    buffer: float = 120  # to allocate a panel
+
+
+def cycles_of(target: Target) -> Cycles:
+    cost = Cycles()
+    return cost._replace(masked_store=2 * cost.store) if target.quick_masked_stores else cost
+
+
+def strip(target: Target, lanes: int) -> int:
+    """How many running totals stay in the first cache while rows stream past them."""
+    return target.l1_bytes // 4 // target.vector_bytes * lanes
