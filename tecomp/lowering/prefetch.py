@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tecomp.arith.polynomial import Poly
@@ -47,27 +47,32 @@ def _step(load: Load, var: Var) -> Poly | None:
     return linear[0] if linear else None
 
 
+def _row_loads(step: Stmt) -> Iterator[tuple[Load, int]]:
+    """If it is one step of a register tile: the first element of each row that all of the tile's rows share, and the
+    length of that row."""
+    match step:
+        case For(kind="unrolled", body=(For(kind="unrolled", body=(For(kind="vectorized") as lanes,)) as vectors,)):
+            along = [vectors, lanes]
+        case For(kind="unrolled", body=(For(kind="vectorized") as lanes,)):
+            along = [lanes]
+        case _:
+            return
+    values = [x.value for x in lanes.body if isinstance(x, Store) and x.buffer.scope == "registers"]
+    for load in _plain_loads(values) if lanes.extent is Const(lanes.bound) else ():
+        if step.var not in load.free and Poly.of(load.args[0]).slope(lanes.var) == 1:
+            first = substitute(load.args[0], {loop.var: ZERO for loop in along})
+            yield Load(load.buffer, [first]), math.prod([loop.bound for loop in along])
+
+
 def _next_tile(loop: Stmt) -> Stmt:
     """A register tile that walks down an array in place visits too many rows, too briefly, for the CPU to follow.
     So each visit asks for what the next tile will read in that row."""
-    match loop:
-        case For(
-            kind="serial",
-            body=(
-                For(
-                    kind="unrolled", body=(For(kind="unrolled", body=(For(kind="vectorized") as lanes,)) as vectors,)
-                ) as rows,
-            ),
-        ) if lanes.extent is Const(lanes.bound):
-            values = [x.value for x in lanes.body if isinstance(x, Store) and x.buffer.scope == "registers"]
-        case _:
-            return loop
-    hints, width = [], vectors.bound * lanes.bound
-    for load in _plain_loads(values):
-        across, down = Poly.of(load.args[0]).slope(lanes.var), _step(load, loop.var)
-        if rows.var not in load.free and across == 1 and down and down.constant is None:
-            first = substitute(load.args[0], {lanes.var: ZERO, vectors.var: ZERO})
-            hints += _lines(load, make.add(first, width), width)
+    if not isinstance(loop, For) or loop.kind != "serial" or len(loop.body) != 1:
+        return loop
+    hints = []
+    for load, width in _row_loads(loop.body[0]):
+        if (down := _step(load, loop.var)) and down.constant is None:
+            hints += _lines(load, make.add(load.args[0], width), width)
     return replace(loop, body=(*hints, *loop.body))
 
 
@@ -77,32 +82,33 @@ def _next_panel(panels: Stmt) -> Stmt:
     if not isinstance(panels, For) or panels.kind != "serial":
         return panels
 
-    def hinted(block: Block, turns: For | None) -> Block:
+    def hinted(block: Block, around: tuple[For, ...]) -> Block:
         result: list[Stmt] = []
         for stmt in block:
-            inner = turns or (stmt if isinstance(stmt, For) and stmt.kind == "serial" else None)
-            result += _shares(stmt, turns, panels.var) if turns else ()
-            result.append(with_blocks(stmt, functools.partial(hinted, turns=inner)))
+            is_loop = isinstance(stmt, For) and (around or stmt.kind == "serial")
+            inner = (*around, stmt) if is_loop and isinstance(stmt, For) else around
+            result += _shares(stmt, around[0], around[1:], panels.var) if around else ()
+            result.append(with_blocks(stmt, functools.partial(hinted, around=inner)))
         return tuple(result)
 
-    return replace(panels, body=hinted(panels.body, None))
+    return replace(panels, body=hinted(panels.body, ()))
 
 
-def _shares(step: Stmt, turns: For, panel: Var) -> Iterator[Prefetch]:
-    """For one step of a register tile: one of its vectors, or two if the turns are too few to cover them all."""
-    match step:
-        case For(kind="unrolled", body=(For(kind="unrolled", body=(For(kind="vectorized") as lanes,)) as vectors,)):
-            values = [x.value for x in lanes.body if isinstance(x, Store) and x.buffer.scope == "registers"]
-        case _:
-            return
-    for load in _plain_loads(values):
-        apart, shared = _step(load, panel), load.free.isdisjoint([step.var, turns.var])
-        if shared and load.buffer.scope == "argument" and apart and apart.constant and lanes.var in load.free:
-            count = make.select(make.lt(turns.extent, vectors.bound), 2, 1)
-            first = make.floormod(make.mul(turns.var, count), vectors.bound)
-            for vector in (first, make.add(first, make.sub(count, 1))):
-                here = substitute(load.args[0], {lanes.var: ZERO, vectors.var: vector})
-                yield Prefetch(load.buffer, (make.add(here, apart.constant),))
+def _shares(step: Stmt, turns: For, depth: Sequence[For], panel: Var) -> Iterator[Prefetch]:
+    """For one step of a register tile. The more turns there are, the less each step asks for: a burst would stall."""
+    for load, width in _row_loads(step):
+        (here,), apart, steps = load.args, _step(load, panel), make.product([loop.extent for loop in depth])
+        if turns.var in load.free or load.buffer.scope != "argument" or not apart or not apart.constant:
+            continue
+        first = substitute(here, {loop.var: ZERO for loop in depth})
+        done, rest = (Poly.of(here) - first).divide(Poly.of(width))
+        if not rest.terms and steps.free.isdisjoint([loop.var for loop in depth]):
+            share = make.ceildiv(width, make.maximum(turns.extent, 1))
+            start = make.mul(make.minimum(make.mul(turns.var, share), make.sub(width, share)), steps)
+            at = make.total([first, apart.constant, start, make.mul(done.to_expr(), share)])
+            yield Prefetch(load.buffer, (at,))
+            if width * dtypes.itemsize(load.dtype) > LINE_BYTES:
+                yield Prefetch(load.buffer, (make.add(at, make.floordiv(share, 2)),))
 
 
 def _next_row(rows: Stmt) -> Stmt:

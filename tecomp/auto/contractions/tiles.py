@@ -216,14 +216,15 @@ def _reduction_blocks(loops: StageLoops, depth: int) -> tuple[Var, list[Var], in
     """The loop over blocks of about `depth` steps, the loops inside a block, and how many steps those make."""
     stage = loops.stage
     order = sorted(loops.reducing, key=lambda axis: (make.constant(loops.size[axis]) or depth) <= _UNROLLED_STEPS)
-    run = loops.run_ending(order, order[-1])
+    run = max([loops.run_ending(order, axis) for axis in order[::-1]], key=len)
+    is_long = (make.constant(loops.volume(run)) or 0) > _WINDOW_STEPS and len(run) > 1
     groups = [*[[axis] for axis in order if axis not in run], run]
     inside: list[Var] = []
     steps = 1
     while len(groups) > 1:
         size = loops.volume(groups[-1])
         most = make.constant(size) or next((n for n in (3, 7, 64) if loops.sizes.at_most(size, n, default=True)), depth)
-        if steps * most > _WINDOW_STEPS:
+        if steps * most > (depth if is_long else _WINDOW_STEPS):
             break
         leaf = loops.merge(groups.pop())
         if not inside and make.constant(size) is not None and most <= _UNROLLED_STEPS:

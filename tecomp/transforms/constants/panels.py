@@ -13,7 +13,7 @@ from tecomp.auto.contractions.sides import panel_width
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import Const, Expr, Read, Var
 from tecomp.ir.graph import Compute, Operation, Tensor, main_reduction
-from tecomp.ir.traverse import substitute
+from tecomp.ir.traverse import reads, substitute
 from tecomp.runtime.arrays import Array, aligned_empty
 from tecomp.target import Target
 from tecomp.transforms.constants.known import Weights
@@ -32,7 +32,10 @@ def packing_of(op: Operation, weights: Weights, target: Target) -> Packing | Non
     if not dtypes.is_float(reduction.dtype):
         return None
     width = min(panel_width(target, target.vector_bytes // dtypes.itemsize(reduction.dtype)), sizes[column])
-    steps = [axis for axis in sizes if axis is not column]
+    # The steps follow the other operand's memory, so that they merge into long runs.
+    others = [other for other in reads(*reduction.sources) if other is not read]
+    places = {axis: at for other in others for at, index in enumerate(other.args) for axis in index.free}
+    steps = sorted([x for x in sizes if x is not column], key=lambda x: (x not in op.axes, places.get(x, -1)))
     axes = {axis: Var(axis.name) for axis in (*steps, column)}
     shape = [Const(sizes[axis]) for axis in axes]
     source = Compute(read.tensor.name, shape, [*axes.values()], [substitute(read, axes)], read.tensor.op.location)
