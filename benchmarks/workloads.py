@@ -45,6 +45,18 @@ def _correlate(xp, x, taps):
     return sum(x[start : x.shape[0] - count + 1 + start] * taps[start] for start in range(count))
 
 
+def _lennard_jones(xp, x):
+    apart = x[:, None] - x[None]
+    inverse = 1 / (xp.sum(apart * apart, axis=-1) + 0.5)
+    return xp.sum(((2 * inverse**6 - inverse**3) * inverse)[..., None] * apart, axis=1)
+
+
+def _stacked(xp, x):
+    """36 formulas that share their terms."""
+    terms = [xp.sin(x * (1 + number)) for number in range(6)]
+    return xp.stack([a * b + a for a in terms for b in terms], axis=-1)
+
+
 GENERIC = {
     "matmul": lambda xp, a, b: a @ b,
     "matvec": lambda xp, a, x: a @ x,
@@ -75,6 +87,11 @@ GENERIC = {
     "permute": lambda xp, a, order: xp.transpose(a, order),
     "stepped_slice": lambda xp, a, rows, columns: a[::rows, ::columns],
     "correlate": _correlate,
+    "gram": lambda xp, a: a.T @ a,
+    "power": lambda xp, a, exponent: a**exponent,
+    "edge_pad": lambda xp, a: xp.pad(a, 2, mode="edge"),
+    "lennard_jones": _lennard_jones,
+    "stacked": _stacked,
 }
 # Kinds for which NumPy and PyTorch give a view, and so must be asked for a copy.
 MOVES = {"flatten", "strided_slice", "transpose", "permute", "stepped_slice"}
@@ -149,6 +166,15 @@ WIDER = {
     "conv-stride-2": convolution((4, 64, 56, 56), (128, 64, 3, 3), stride=2),
     "conv-7x7-stem": convolution((2, 3, 224, 224), (64, 3, 7, 7), stride=2, padding=3),
     "conv-depthwise": convolution((4, 128, 56, 56), (128, 1, 3, 3), groups=128),
+    "conv-small-map": convolution((1, 512, 7, 7), (512, 512, 3, 3)),
+    "conv-grouped": convolution((4, 128, 28, 28), (128, 32, 3, 3), groups=4),
+    "bias-7x7": Workload("add", [(16, 512, 7, 7), (512, 1, 1)]),
+    "pad-edge": Workload("edge_pad", [(1000, 1000)]),
+    "gram": Workload("gram", [(2000, 700)]),
+    "power-5": Workload("power", [(1 << 20,)], options={"exponent": 5}),
+    "power-minus-2": Workload("power", [(1 << 20,)], options={"exponent": -2}),
+    "lennard-jones": Workload("lennard_jones", [(1000, 3)]),
+    "stacked-formulas": Workload("stacked", [(50_000,)]),
     "max-pool": Workload("max_pool", [(4, 64, 112, 112)], options={"size": 3, "stride": 2}),
     "average-pool": Workload("average_pool", [(4, 64, 112, 112)], options={"size": 2, "stride": 2}),
     "argmax-rows": Workload("argmax", [(2048, 1000)], options={"axis": 1}),

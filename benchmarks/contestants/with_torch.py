@@ -13,6 +13,7 @@ _OWN = {
     "convolution": functional.conv2d,
     "correlate": lambda x, taps: functional.conv1d(x[None, None], taps[None, None])[0, 0],
     "dense_relu": lambda x, w, bias: functional.linear(x, w, bias).relu_(),
+    "edge_pad": lambda a: functional.pad(a[None], (2,) * 4, mode="replicate")[0],
     "gelu": lambda x: functional.gelu(x, approximate="tanh"),
     "l1_distances": lambda x, y: torch.cdist(x, y, p=1),
     "layer_norm": lambda x: functional.layer_norm(x, x.shape[-1:]),
@@ -20,7 +21,7 @@ _OWN = {
     "min_plus": lambda a, b: (a[:, :, None] + b[None]).amin(dim=1),
     "permute": lambda a, order: a.permute(order),
     "softmax": lambda x, axis=-1: x.softmax(axis),
-    "widened_matmul": lambda a, b: a.int() @ b.int(),
+    "widened_matmul": torch._int_mm,
 }
 
 
