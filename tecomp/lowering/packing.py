@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tecomp.ir import make
 from tecomp.ir.expr import TRUE, ZERO, Call, Const, Expr, Load, Range, Reduce, Var
-from tecomp.ir.loops import Allocate, Block, For, Let, Store, guarded, scratch
+from tecomp.ir.loops import Allocate, Block, For, Let, Store, guarded, map_expressions, scratch
 from tecomp.ir.reducers import builtin_reducer
-from tecomp.ir.traverse import reads
+from tecomp.ir.traverse import reads, substitute
 from tecomp.lowering.nest import Nest, in_vectors
 from tecomp.schedule.domain import LeafLoop
 from tecomp.schedule.formula import NEARBY
@@ -48,6 +49,10 @@ def make_panel(nest: Nest, operand: Expr, at: Var, watch: Callable[[Expr], Expr]
         # Walk the source along its rows: across all panels if lanes are neighbours there, else down one panel.
         across = spacing_of(nest, value, lane) <= NEARBY
         order = [*sorted(leaves[:-1], key=lambda leaf: nest.reduces(leaf) != across), lane]
+    loops = nest.loops(order, position)
+    run = _run(nest, value, loops[:-1]) if lane else []
+    in_order = iter([loop.leaf for loop in reversed(run)])  # so that the panel follows the source
+    leaves = [next(in_order) if any(leaf is loop.leaf for loop in run) else leaf for leaf in leaves]
     shape = list(nest.shape(leaves))
     width = nest.bound(lane) if lane else nest.lanes if along else 1
     if along:
@@ -67,14 +72,39 @@ def make_panel(nest: Nest, operand: Expr, at: Var, watch: Callable[[Expr], Expr]
         before += (Allocate(least), For(each, Const(width), start, "vectorized" if width > 1 else "unrolled", width))
         lowest = Reduce(builtin_reducer("min", operand.dtype), [Load(least, [each])], [Range(each, ZERO, Const(width))])
         after = (Let(bounded, Call("lt", Const(-math.inf, operand.dtype), lowest)),)
-    loops = nest.loops(order, position)
     if along:
         assert isinstance(slot, Var)
         *loops, (_, extent, conditions) = loops
         body = in_vectors(nest.var[along], extent, slot, width, guarded(make.all_of(conditions), body))
+    elif run:
+        body, loops = _as_one_loop(nest, run, nest.wrap(loops[-1:], body)), loops[: -len(run) - 1]
     unrolled = nest.vectors if order[-2:] == [nest.vectors, lane] else None
     body = nest.wrap(loops, body, keep=lambda leaf: leaf in (lane, unrolled))
     return Panel(operand, Load(panel, nest.indices(leaves)), (*before, *guarded(exists, body), *after), at, bounded)
+
+
+def _run(nest: Nest, value: Expr, loops: Sequence[LeafLoop]) -> list[LeafLoop]:
+    """The last few reduce loops, innermost first, if together they step through neighbours, as a filter's do."""
+    last = list(itertools.takewhile(lambda loop: nest.reduces(loop.leaf), reversed(loops)))
+    if len(last) < 2:
+        return []
+    run, spacing = sorted(last, key=lambda loop: spacing_of(nest, value, loop.leaf)), 1
+    for loop in run:
+        if loop.conditions or spacing_of(nest, value, loop.leaf) != spacing:
+            return []
+        spacing *= make.constant(loop.extent) or 0
+    return run if run[-1].extent.free.isdisjoint([nest.var[loop.leaf] for loop in run]) else []
+
+
+def _as_one_loop(nest: Nest, run: Sequence[LeafLoop], body: Block) -> Block:
+    """It is long enough to be transposed in squares, which a window's row is not."""
+    step, values = Var("step", nonnegative=True), dict[Var, Expr]()
+    rest: Expr = step
+    for leaf, extent, _ in run[:-1]:
+        values[nest.var[leaf]], rest = make.floormod(rest, extent), make.floordiv(rest, extent)
+    values[nest.var[run[-1].leaf]] = rest
+    steps = make.product([loop.extent for loop in run])
+    return (For(step, steps, map_expressions(body, lambda value: substitute(value, values))),)
 
 
 def wrap_with_fills(

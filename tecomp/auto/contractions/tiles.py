@@ -98,9 +98,17 @@ class Tiles(NamedTuple):
             arithmetic = found.term.column_work * cost.instruction
             vector = Amount.of(loading(cost, reads, axis, lanes))
             if not reads[0].is_nearby(axis) and reads[0].is_contiguous(loops.reducing[-1]):
-                is_square = make.le(lanes, loops.extent(loops.reducing[-1:]))
+                is_square = make.le(
+                    lanes, loops.extent(loops.run_ending(loops.reducing, loops.reducing[-1], reads[:1]))
+                )
                 vector = either(is_square, transposing(cost, lanes), vector)
             total += loops.steps(found.columns, lanes) * (vector + (cost.store + cost.far_load + arithmetic))
+        if any(not any(read.uses([axis]) for read in found.row_reads) for axis in found.batch):  # so it is read again
+            vectors = loops.steps(found.rows) * (1 / lanes)
+            is_near = (vectors * loops.steps(loops.reducing)).at_most(
+                loops.target.l2_bytes // loops.target.vector_bytes
+            )
+            total += either(is_near, 0, vectors * cost.far_load)
         if self._packs_rows(loops):
             along = all(any(map(read.is_contiguous, loops.reducing)) for read in found.row_reads)
             total += loops.steps(found.rows) * ((cost.store + cost.far_load) / lanes if along else cost.gather)
