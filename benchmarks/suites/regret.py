@@ -32,9 +32,9 @@ def run_with(choose, work, arrays, target):
     """A call, compiled with `choose` in the model's place for the first stage that has several candidates."""
     stages = []
 
-    def quickest(loops, candidates, is_clear=False):
+    def quickest(loops, candidates, contenders):
         stages.extend([loops.stage] * (len(candidates) > 1))
-        return (choose if stages[:1] == [loops.stage] else MODEL)(loops, candidates, is_clear)
+        return (choose if stages[:1] == [loops.stage] else MODEL)(loops, candidates, contenders)
 
     inputs = [te.placeholder([size if size == 1 else te.size_var("n") for size in x.shape], x.dtype) for x in arrays]
     with afresh(), mock.patch.object(estimates, "quickest", quickest):
@@ -47,8 +47,8 @@ def choice_of(work, arrays, target):
     """That stage's loops, its candidates, and the number of the one that the model picks. None if there is none."""
     found = []
 
-    def watch(loops, candidates, is_clear):
-        found.append((loops, candidates, candidates.index(MODEL(loops, candidates, is_clear))))
+    def watch(loops, candidates, contenders):
+        found.append((loops, candidates, candidates.index(MODEL(loops, candidates, contenders))))
         return candidates[found[-1][-1]]
 
     run_with(watch, work, arrays, target)
@@ -65,7 +65,7 @@ def time_candidates(seed, numbers, rounds, seconds, target):
         work = workload(seed, number)
         if choice := choice_of(work, arrays := work.arrays(), target):
             places, expected = range(len(choice[1])), reference(work, arrays)
-            calls = [run_with(lambda loops, found, is_clear, at=at: found[at], work, arrays, target) for at in places]
+            calls = [run_with(lambda loops, found, contenders, at=at: found[at], work, arrays, target) for at in places]
             for call in calls:
                 check_close(call(), expected)
             times = [math.inf for _ in places]

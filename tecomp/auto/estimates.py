@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
-from tecomp.auto.amounts import Amount
+from tecomp.auto.amounts import Amount, either
 from tecomp.auto.machine import Cycles, cycles_of
 from tecomp.auto.stage_loops import Access, StageLoops
 from tecomp.ir.expr import Var
@@ -22,15 +22,17 @@ class Candidate(Protocol):
         """Give the directives. They are right at every size."""
 
 
+_MARGIN = 0.95  # another must beat the first by more than estimates err, to be worth a variant of its own
 C = TypeVar("C", bound=Candidate)
 
 
-def quickest(loops: StageLoops, candidates: Sequence[C], is_clear: bool = False) -> C:
-    """`is_clear` says that the sizes are so large that the first wins. That spares most builds the estimates."""
-    if is_clear or len(candidates) == 1:
-        return candidates[0]
+def quickest(loops: StageLoops, candidates: Sequence[C], contenders: Sequence[C]) -> C:
+    """Only the `contenders` can win at these sizes. A benchmark times all the candidates, to see if that is so."""
+    if len(contenders) == 1:
+        return contenders[0]
     cost = cycles_of(loops.target)
-    return candidates[loops.sizes.least([each.cycles(loops, cost) for each in candidates])]
+    usual, *others = [each.cycles(loops, cost) for each in contenders]
+    return contenders[loops.sizes.least([usual * _MARGIN - cost.task, *others])]
 
 
 def loading(cost: Cycles, reads: Sequence[Access], axis: Var, lanes: int, masked: bool = False) -> float:
@@ -52,3 +54,9 @@ def loading(cost: Cycles, reads: Sequence[Access], axis: Var, lanes: int, masked
 def transposing(cost: Cycles, lanes: int) -> float:
     """The cycles for each vector of a square."""
     return cost.load + (lanes - 1).bit_length() * cost.shuffle
+
+
+def beyond(loops: StageLoops, level: int, vectors: Amount, cycles: Amount | float) -> Amount:
+    """The cycles, if so many vectors do not fit the first cache, or the second."""
+    size = loops.target.l1_bytes if level == 1 else loops.target.l2_bytes
+    return either(vectors.at_most(size // loops.target.vector_bytes), 0, cycles)

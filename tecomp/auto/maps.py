@@ -70,7 +70,8 @@ def schedule_map(loops: StageLoops) -> None:
     rows = Rows([axis for axis in order if axis not in run], run)
     squares = [] if rows.outer and _is_stacked(loops, run) else squares_for(loops, order, run)
     is_clear = bool(squares) and not loops.sizes.at_most(squares[0].shorter_side(loops), 16 * loops.lanes - 1)
-    estimates.quickest(loops, list[Candidate]([*squares, rows]), is_clear).apply(loops)
+    candidates: list[Candidate] = [*squares, rows]
+    estimates.quickest(loops, candidates, candidates[:1] if is_clear else candidates).apply(loops)
 
 
 class Rows(NamedTuple):

@@ -61,12 +61,13 @@ def choose(loops: StageLoops, read: Access) -> Along | Across:
     run = loops.run_ending(order, data[0] if is_outer_product else next((x for x in data if x in near), data[0]))
     outer = [axis for axis in order if axis not in run]
     across = [Across(read, outer, run, lanes) for lanes in dict.fromkeys([loops.lanes, loops.lanes // 2 or 1, 1])]
+    candidates: list[Along | Across] = [*across, along]
     if read.is_contiguous(terms) and not loops.sizes.at_most(loops.volume(along.run), _WINDOW, run[-1] in near):
-        return estimates.quickest(loops, list[Along | Across]([along, *across]), is_clear=True)
+        return estimates.quickest(loops, candidates, [along])
     if loops.ranges_from_data or loops.range_variables:
         return across[0] if run[-1] in near else along
     is_clear = (is_outer_product or run[-1] in near) and not loops.sizes.at_most(loops.volume(run), 2 * loops.lanes - 1)
-    return estimates.quickest(loops, list[Along | Across]([*across, along]), is_clear)
+    return estimates.quickest(loops, candidates, candidates[:1] if is_clear else candidates)
 
 
 class Along(NamedTuple):
@@ -102,10 +103,8 @@ class Across(NamedTuple):
             wait = either(depth.at_most(2 * _STREAMS), 0, cost.latency * min(loops.combining, 2))
             full, cut = larger(full + cost.step, wait), larger(cut + cost.step, wait)
         vector = depth * full + (cost.store + cost.loop * (not _is_written_out(loops)))
-        row = loops.steps(self.run, lanes) * vector + loops.if_cut(
-            self.run, lanes, depth * (cut - full) + cost.masked_store
-        )
-        return loops.steps(self.order) * (row + cost.loop)
+        edge = loops.if_cut(self.run, lanes, depth * (cut - full) + cost.masked_store)
+        return loops.steps(self.order) * (loops.steps(self.run, lanes) * vector + edge + cost.loop)
 
     def apply(self, loops: StageLoops) -> None:
         if self.lanes == loops.lanes:

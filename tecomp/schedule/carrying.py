@@ -36,7 +36,10 @@ def _is_columnwise(schedule: Schedule, scan: Scan) -> bool:
     inside = {scan.states[0], *[tensor for stage in cell for tensor in stage.outputs]}
     for stage in cell:
         facts = stage_facts(schedule.facts, stage)
-        if stage.scheduled or any(isinstance(node, Reduce) for node in walk(*stage.bodies)):
+        lifted = [
+            x for x in stage.inputs if x not in inside and x in schedule.producers and schedule.producers[x].stepped
+        ]
+        if stage.scheduled or lifted or any(isinstance(node, Reduce) for node in walk(*stage.bodies)):
             return False
         for read in [read for read in reads(*stage.bodies) if read.tensor in inside]:
             own = [make.sub(stage.axes[0], int(read.tensor is scan.states[0])), *stage.axes[1:]]

@@ -16,7 +16,7 @@ from tests.support.guard import guarded
 WORKLOADS = [
     matmul(13, 37, 19, orders="CF"),
     matmul(7, 70, 131, "int32"),
-    convolution((2, 3, 9, 11), (10, 3, 3, 3), stride=2),
+    convolution((2, 3, 9, 11), (10, 3, 2, 2), stride=2, padding=0),
     Workload("max_pool", [(40, 3, 7, 11)], options={"size": 3, "stride": 3}),
     Workload("argmax", [(13, 11)], options={"axis": 1}),
     Workload("permute", [(21, 3, 5, 19)], "int8", options={"order": (3, 2, 0, 1)}),
@@ -30,7 +30,7 @@ def test_every_candidate_is_right_and_stays_in_bounds(work):
     arrays = [guarded(x, "end", "F" if x.flags.fnc else "C") for x in arrays]
     _, candidates, _ = regret.choice_of(work, arrays, "llvm")
     for at in range(len(candidates)):
-        call = regret.run_with(lambda loops, found, is_clear, at=at: found[at], work, arrays, "llvm")
+        call = regret.run_with(lambda loops, found, contenders, at=at: found[at], work, arrays, "llvm")
         np.testing.assert_array_equal(call(), reference(work, arrays), err_msg=f"candidate {at}")
 
 
@@ -61,7 +61,7 @@ def test_a_slice_of_a_product_computes_only_its_part():
     corner = tecomp.jit(lambda a, b: (a @ b)[2:, -1] + 1)
     a, b = np.arange(70.0).reshape(10, 7), np.arange(63.0).reshape(7, 9)
     np.testing.assert_array_equal(corner(a, b), (a @ b)[2:, -1] + 1)
-    assert "scratch: none" in corner.explain(a, b)
+    assert "matmul" in corner.explain(a, b).split("inlined:")[1].splitlines()[0]
 
 
 @pytest.mark.parametrize("factor", [2, 3, 4])

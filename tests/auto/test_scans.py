@@ -19,7 +19,7 @@ def test_running_sums_have_numpys_bits(axis, order):
         x = RNG.standard_normal(shape, "float32").copy(order)
         with threads(3):
             np.testing.assert_array_equal(compiled(x), np.cumsum(x, axis))
-    assert "scratch: none" in compiled.explain(x)
+    assert "a loop over steps" not in compiled.explain(x)
 
 
 @pytest.mark.parametrize(

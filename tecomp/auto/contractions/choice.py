@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from tecomp.auto import estimates
 from tecomp.auto.contractions.dots import Dots
 from tecomp.auto.contractions.planes import Planes, plane_of
 from tecomp.auto.contractions.sides import Contraction, in_panels, orientations, panel_width
-from tecomp.auto.contractions.tiles import DEPTH, Tiles, fitted
+from tecomp.auto.contractions.tiles import Tiles, fitted
+from tecomp.auto.contractions.tiling import DEPTH
 from tecomp.auto.reductions import SHARING_ROWS, shares_loads
 from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir import make
@@ -17,7 +16,7 @@ from tecomp.schedule.pairing import can_pair
 from tecomp.schedule.symmetry import is_symmetric
 
 _ROOMY = 8  # tiles along each side, past which edges and packing count for nothing
-_FEW_ROWS = 12  # up to here, packing costs more than pairing saves
+_FEW_ROWS = 12  # two tiles' worth, which seldom repay any packing
 _SMALL_OUTPUT = 128 * 128  # elements that are too few to share among threads
 _MIRRORED_WORK = 384  # instructions for one output, below which mirroring it costs more than computing it
 _CHUNK = 1024  # steps of such a contraction in one task
@@ -26,42 +25,76 @@ Choice = Tiles | Planes | Dots
 
 
 def choose(loops: StageLoops, found: Contraction) -> Choice:
-    width, has_panels = panel_width(loops.target, loops.lanes), in_panels(loops, found)
-    sides = make.minimum(loops.volume(found.rows), loops.volume(found.columns))
-    is_roomy = loops.output.is_contiguous(found.columns[-1]) and not loops.sizes.at_most(
-        sides, (2 if has_panels else _ROOMY) * width - 1
-    )
+    has_panels = in_panels(loops, found)
     candidates: list[Choice] = []
     for each in [found] if has_panels else orientations(loops):
-        for tiles in _tilings(loops, each):
-            plane = plane_of(loops, each) if tiles.rows > 2 else []
-            candidates += [tiles, *[Planes(tiles, plane)] * bool(plane)]
-        candidates += _dots(loops, each) if not loops.halos else ()
+        is_across = not loops.output.is_contiguous(each.columns[-1])
+        candidates += _across_the_output(loops, each) if is_across and not has_panels else _tilings(loops, each)
+        candidates += _dots(loops, each)
     distinct = [each for at, each in enumerate(candidates) if each not in candidates[:at]]
-    return estimates.quickest(loops, distinct, is_roomy or bool(loops.stage.triangle))
+    return estimates.quickest(loops, distinct, _contenders(loops, found, distinct))
 
 
-def _tilings(loops: StageLoops, found: Contraction) -> Iterator[Tiles]:
+def _contenders(loops: StageLoops, found: Contraction, candidates: list[Choice]) -> list[Choice]:
+    """Those that can win, by whether each side is thin. An estimate lengthens the build and the guard."""
+    width, sizes, usual = panel_width(loops.target, loops.lanes), loops.sizes, candidates[0]
+    rows, columns = loops.volume(found.rows), loops.volume(found.columns)
+    is_direct, roomy = loops.output.is_contiguous(found.columns[-1]), 2 if in_panels(loops, found) else _ROOMY
+    if loops.stage.triangle or (is_direct and not sizes.at_most(make.minimum(rows, columns), roomy * width - 1)):
+        return [usual]
+    own = [each for each in candidates[1:] if (each.tiles if isinstance(each, Planes) else each).found == found]
+    tiles = [each for each in own if isinstance(each, Tiles)]
+    if in_panels(loops, found):
+        return candidates
+    if sizes.at_most(columns, width):
+        too_wide = [each for each in tiles if each.vectors * loops.lanes > width]
+        return [each for each in candidates if each not in too_wide]
+    if sizes.at_most(rows, _FEW_ROWS):
+        in_place = [each for each in tiles if not each.packs and each.vectors > 1]
+        return [usual, *in_place] if in_place else candidates
+    tall = [each for each in tiles if each.packs or each.rows > SHARING_ROWS]
+    return [usual, *tall, *[each for each in own if isinstance(each, Planes)]]
+
+
+def _tilings(loops: StageLoops, found: Contraction) -> list[Choice]:
     usual = panel_width(loops.target, 1)
     if in_panels(loops, found):
         vectors = min(usual, -(-(make.constant(loops.volume(found.columns)) or 1) // loops.lanes))
-        yield from [fitted(loops, found, rows, vectors, packs=False) for rows in (6 if vectors > 1 else 8, 4)]
-        return
-    shapes = [(6, usual), (4, max(usual, 3)), (8, 1), *[(8, 2)] * (usual > 2)]
-    if not loops.output.is_contiguous(found.columns[-1]):
-        del shapes[1]
-    yield from [fitted(loops, found, rows, vectors, packs=True) for rows, vectors in shapes]
-    if all(read.is_nearby(found.columns[-1]) for read in found.column_reads):
-        yield from [fitted(loops, found, rows, vectors, packs=False) for rows, vectors in (*shapes, (2, 4))]
+        tall, low = [fitted(loops, found, rows, vectors, packs=False) for rows in (6 if vectors > 1 else 8, 4)]
+        return [tall, low, *[Planes(tall, plane) for plane in [plane_of(loops, found)] if plane]]
+    common = [(6, usual), (4, max(usual, 3))]
+    if found.has_window_columns(loops):
+        packed, in_place = common[:1], [common[1], (8, 1), (2, 4)]
+    else:
+        packed, in_place = common, [*common, (8, 1), (2, 4)]
+    if not _is_in_rows(found):
+        packed, in_place = [*packed, (8, 1)], []
+    return [
+        fitted(loops, found, *shape, packs) for packs, shapes in ((True, packed), (False, in_place)) for shape in shapes
+    ]
+
+
+def _across_the_output(loops: StageLoops, found: Contraction) -> list[Choice]:
+    """For lanes that are not neighbours in the output."""
+    usual, plane = panel_width(loops.target, 1), plane_of(loops, found)
+    tilings = [fitted(loops, found, *shape, packs=True) for shape in ((6, usual), (8, 1))]
+    turned = [fitted(loops, found, 6, usual, packs=False)] if _is_in_rows(found) else tilings
+    return [*tilings, *[Planes(tiles, plane) for tiles in turned if plane]]
+
+
+def _is_in_rows(found: Contraction) -> bool:
+    """Whether the columns' side can be read in place."""
+    return all(read.is_nearby(found.columns[-1]) for read in found.column_reads)
 
 
 def _dots(loops: StageLoops, found: Contraction) -> list[Dots]:
     wide, term = found.row_reads[0], found.term
     axis = next((axis for axis in reversed(loops.reducing) if wide.is_contiguous(axis)), None)
-    if axis is None or not shares_loads(loops) or wide.is_window(found.rows, loops.reducing):
+    slides = found.has_window_columns(loops) or wide.is_window(found.rows, loops.reducing)
+    if axis is None or slides or loops.halos or not shares_loads(loops):
         return []
-    most = (loops.target.registers - 2 - term.spare) // ((SHARING_ROWS + 1) * term.weight)  # a mask needs one too
-    return [Dots(found, axis, columns) for columns in (1, 2, 4) if columns <= max(most, 1)]
+    fits_two = 2 * (SHARING_ROWS + 1) * term.weight + term.spare + 2 <= loops.target.registers
+    return [Dots(found, axis, 1 + fits_two)]
 
 
 def chunk_for_threads(loops: StageLoops) -> int | None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tecomp.auto.amounts import Amount, either, larger
+from tecomp.auto.amounts import Amount, larger
 from tecomp.auto.contractions.sides import Contraction
-from tecomp.auto.estimates import loading
+from tecomp.auto.estimates import beyond, loading
 from tecomp.auto.machine import Cycles
 from tecomp.auto.reductions import BLOCK_TERMS, SHARING_ROWS, needs_blocks
 from tecomp.auto.stage_loops import StageLoops
@@ -40,8 +40,7 @@ class Dots(NamedTuple):
         loads = SHARING_ROWS * loading(cost, found.row_reads, self.axis, loops.lanes) + self.columns * cost.load
         step = larger(larger(arithmetic, loads) * self._vectors, cost.latency) + cost.step
         panel = loops.steps(found.columns) * loops.steps(run, loops.lanes)
-        is_near = panel.at_most(loops.target.l1_bytes // loops.target.vector_bytes)
-        step += either(is_near, 0, self.columns * self._vectors * cost.far_load / 2)
+        step += beyond(loops, 1, panel, self.columns * self._vectors * cost.far_load / 2)
         masks = self._vectors * ((SHARING_ROWS + self.columns) * cost.masked_load + 2 * totals * cost.instruction)
         tile = loops.steps(run, width) * step + loops.if_cut(run, width, masks) + (cost.tile + totals * cost.lane_sum)
         each = loops.steps(found.rows[-1:], SHARING_ROWS) * loops.steps(found.columns, self.columns) * tile

@@ -6,151 +6,35 @@ side's are broadcast, a few rows at a time, from the first cache.
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-from tecomp.auto.amounts import Amount, either, larger
 from tecomp.auto.contractions.sides import Contraction, in_panels
-from tecomp.auto.estimates import loading, transposing
-from tecomp.auto.machine import Cycles
-from tecomp.auto.reductions import BLOCK_TERMS, needs_blocks
+from tecomp.auto.contractions.tiling import DEPTH, NEAR_COLUMNS, SHALLOW_DEPTH, Tiling
+from tecomp.auto.reductions import BLOCK_TERMS, SHARING_ROWS, needs_blocks
 from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir import make
 from tecomp.ir.expr import Expr, Var
 from tecomp.schedule.stage import Place
 
-DEPTH = 512  # steps of the reduction between two visits to a tile's totals
 _PANEL_SHARE = 0.5  # of the second cache; rows and totals pass through the rest
 _REPACKED_COLUMNS = 512  # in a panel at least, if rows are packed again for each; it may outgrow that cache
 _WINDOW_DEPTH = 576  # for a convolution: 64 channels of a 3 x 3 window take one visit
 _WINDOW_STEPS = 128  # of the inner reduce axes that are never cut
 _STREAMED_COLUMNS = 2048  # in a task; the prefetcher needs long runs
-_NEAR_COLUMNS = 128  # so few lie close enough together to be read in place, down all their rows
 _UNROLLED_STEPS = 7  # of a window's row; each adds a whole tile of code
 _MOST_ROWS = 4096  # in a task; a buffer of partial totals is this long
 _TASK_ROWS = 128  # of a task that takes some of the columns
-_SHALLOW_DEPTH = 32  # rows of an unpacked operand that are read side by side; so few leave room for wide panels
 _DEAR_TERM = 16  # instructions; such a term has work enough to hide its loads in a small tile
 
 
-class Tiles(NamedTuple):
-    found: Contraction
-    rows: int
-    vectors: int
-    packs: bool  # the columns' side
-
-    def cycles(self, loops: StageLoops, cost: Cycles) -> Amount:
-        found = self.found
-        outputs = loops.steps(found.batch) * loops.steps(found.rows)
-        if loops.output.is_contiguous(found.columns[-1]):
-            stores = loops.steps(found.columns, loops.lanes) * cost.store + self.edge(loops, cost)
-            stores += loops.if_cut(found.columns, loops.lanes, cost.masked_store)
-        else:
-            stores = loops.steps(found.columns) * cost.scatter + loops.steps(found.columns, loops.lanes) * cost.spill
-            is_even = loops.run_ending(found.rows, found.rows[-1], [loops.output]) == found.rows
-            stores += loops.steps(found.columns, self.vectors * loops.lanes) * (
-                cost.loop + cost.division * (not is_even)
-            )
-        return self.totalling(loops, cost) + outputs * stores * self._visits(loops)
-
-    def edge(self, loops: StageLoops, cost: Cycles) -> Amount:
-        """For each row, the way out of the last tile."""
-        return loops.if_cut(self.found.columns, self.vectors * loops.lanes, cost.loop + self.vectors * cost.spill)
-
-    def totalling(self, loops: StageLoops, cost: Cycles) -> Amount:
-        """The cycles for all but storing the results."""
-        found, lanes, depth = self.found, loops.lanes, loops.steps(loops.reducing)
-        row_tiles, width = loops.steps(found.rows, self.rows), self.vectors * lanes
-        tiles, vectors = loops.steps(found.columns, width), loops.steps(found.columns, lanes)
-        is_window = len(loops.reducing) > len(loops.run_ending(loops.reducing, loops.reducing[-1]))
-        if self.packs or in_panels(loops, found):
-            full, one = [self._step(loops, cost, count, cost.load) for count in (self.vectors, 1)]
-            more = (full - one) * (1 / max(self.vectors - 1, 1))
-            is_narrower = make.ne(make.floormod(make.ceildiv(loops.extent(found.columns), lanes), self.vectors), 0)
-            steps = tiles * (one - more) + vectors * more + either(is_narrower, cost.rolled * is_window)
-        else:
-            full, cut = [
-                self._step(loops, cost, self.vectors, loading(cost, found.column_reads, found.columns[-1], lanes, mask))
-                for mask in (False, True)
-            ]
-            masks = (self.vectors > 1) * (cost.rolled * is_window + self.rows * (self.vectors - 1) * cost.crowded)
-            steps = tiles * full + loops.if_cut(found.columns, width, cut - full + masks)
-            is_near = (depth * vectors).at_most(loops.target.l1_bytes // loops.target.vector_bytes)
-            steps += either(is_near, 0, vectors * cost.scattered_load)
-        uneven = self.rows * cost.division * (len(loops.run_ending(found.rows, found.rows[-1])) < len(found.rows))
-        each = row_tiles * (depth * steps + tiles * self._visits(loops) * (cost.tile + uneven)) + cost.task
-        fixed = Amount.of(cost.buffer * (self.packs + self._packs_rows(loops)))
-        return loops.steps(found.batch) * (each + depth * self._packing(loops, cost)) + fixed
-
-    def _step(self, loops: StageLoops, cost: Cycles, vectors: int, load: float) -> Amount:
-        term = self.found.term
-        each = term.instructions + (0 if self.packs else loops.combining - 1)
-        operands = self.rows * term.row_work * (not self._packs_rows(loops)) + vectors * term.column_work * (
-            not self.packs
-        )
-        arithmetic = (self.rows * vectors * each + operands) * cost.instruction
-        return larger(larger(arithmetic, cost.latency), self.rows * cost.load + vectors * load) + cost.step
-
-    def _packing(self, loops: StageLoops, cost: Cycles) -> Amount:
-        """For one step of the reduction."""
-        found, lanes, total = self.found, loops.lanes, Amount.of(0)
-        if self.packs:
-            axis, reads = found.columns[-1], found.column_reads
-            arithmetic = found.term.column_work * cost.instruction
-            vector = Amount.of(loading(cost, reads, axis, lanes))
-            if not reads[0].is_nearby(axis) and reads[0].is_contiguous(loops.reducing[-1]):
-                is_square = make.le(
-                    lanes, loops.extent(loops.run_ending(loops.reducing, loops.reducing[-1], reads[:1]))
-                )
-                vector = either(is_square, transposing(cost, lanes), vector)
-            total += loops.steps(found.columns, lanes) * (vector + (cost.store + cost.far_load + arithmetic))
-        if any(not any(read.uses([axis]) for read in found.row_reads) for axis in found.batch):  # so it is read again
-            vectors = loops.steps(found.rows) * (1 / lanes)
-            is_near = (vectors * loops.steps(loops.reducing)).at_most(
-                loops.target.l2_bytes // loops.target.vector_bytes
-            )
-            total += either(is_near, 0, vectors * cost.far_load)
-        if self._packs_rows(loops):
-            along = all(any(map(read.is_contiguous, loops.reducing)) for read in found.row_reads)
-            total += loops.steps(found.rows) * ((cost.store + cost.far_load) / lanes if along else cost.gather)
-        return total
-
-    def _streams(self, loops: StageLoops) -> bool:
-        """Whether the columns are read in place, from rows of an array that may lie far apart."""
-        return not self.packs and not in_panels(loops, self.found) and not self.found.has_window_columns(loops)
-
-    def _visits(self, loops: StageLoops) -> Amount:
-        deep = loops.steps(loops.reducing, DEPTH)
-        if not self._streams(loops):
-            return deep
-        is_near = loops.steps(self.found.columns).at_most(_NEAR_COLUMNS)
-        return either(is_near, deep, loops.steps(loops.reducing, _SHALLOW_DEPTH))
-
-    def _packs_rows(self, loops: StageLoops) -> bool:
-        """The broadcast side is read in place, unless that takes arithmetic or crosses cache lines at every step."""
-        found, reduction = self.found, loops.formula.reduction
-        assert reduction is not None
-        if not self.packs and not in_panels(loops, found):
-            return False
-        if reduction.reducer.kind in ("min", "max"):  # a packed operand can be cleared of NaN in passing
-            return True
-        return found.term.row_work > 0 or not all(
-            read.is_window(found.rows, loops.reducing) or any(read.is_contiguous(axis) for axis in loops.reducing)
-            for read in found.row_reads
-        )
-
+class Tiles(Tiling):
     def apply(self, loops: StageLoops) -> None:
-        stage, sizes, target = loops.stage, loops.sizes, loops.target
-        found, tile_columns, packs_rows = (
-            _by_image(loops, self.found),
-            self.vectors * loops.lanes,
-            self._packs_rows(loops),
-        )
-        height, width = loops.volume(found.rows), loops.volume(found.columns)
-        streams = self._streams(loops) and not sizes.at_most(width, _NEAR_COLUMNS)
-        shallow = sizes.at_most(loops.volume(loops.reducing), _SHALLOW_DEPTH)
-        streams, shallow = streams and not shallow, streams or shallow
+        stage, sizes, target, found = loops.stage, loops.sizes, loops.target, _by_image(loops, self.found)
+        height, width, tile_columns = loops.volume(found.rows), loops.volume(found.columns), self.vectors * loops.lanes
+        is_near = self.streams(loops) and sizes.at_most(width, NEAR_COLUMNS)  # then no other size needs a variant
+        is_short = not is_near and sizes.at_most(loops.volume(loops.reducing), SHALLOW_DEPTH)
+        streams = self.streams(loops) and not is_near and not is_short
+        shallow, packs_rows = is_short or streams, self.packs_rows(loops)
         repacks = self.packs and packs_rows
-        most = _SHALLOW_DEPTH if shallow else DEPTH // 2 if repacks else DEPTH
+        most = SHALLOW_DEPTH if shallow else DEPTH // 2 if repacks else DEPTH
         blocks, inside, depth = _reduction_blocks(loops, most)
         itemsize = target.vector_bytes // loops.lanes
         panel = max(int(target.l2_bytes * _PANEL_SHARE) // (itemsize * max(depth, most)), tile_columns)
@@ -165,7 +49,7 @@ class Tiles(NamedTuple):
         elif not loops.is_threaded:
             column_blocks, columns = stage.block(columns, panel, tile_columns)
             row_blocks, rows = stage.block(rows, _MOST_ROWS, self.rows)
-        elif _is_wide(loops, height, width, tile_columns, shallow):
+        elif self.rows <= SHARING_ROWS if is_near else _is_wide(loops, height, width, tile_columns, shallow):
             column_blocks, columns = stage.spread(columns, panel, tile_columns, tile_columns, batch)
             row_blocks, rows = stage.block(rows, _TASK_ROWS + self.rows, self.rows)
         else:
