@@ -111,9 +111,8 @@ def _schedule(loops: StageLoops, inliner: Inliner, may_factor: bool) -> None:
         paired.halos = loops.halos
         return _schedule(paired, inliner, may_factor)
     read = reductions.main_read(loops)
-    if may_factor and (
-        steps := choice.chunk_for_threads(loops) if found else reductions.chunk_for_threads(loops, read)
-    ):
+    steps = may_factor and (choice.chunk_for_threads(loops) if found else reductions.chunk_for_threads(loops, read))
+    if steps:
         for stage in (reductions.factor_out(loops, steps), loops.stage):
             _schedule(StageLoops(loops.context, stage, inliner.formula(stage)), inliner, may_factor=False)
         return None

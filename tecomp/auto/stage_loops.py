@@ -195,12 +195,11 @@ class StageLoops:
         if len(axes) < 2 or not self.is_threaded or not even:
             return self.leaves(axes), []
         run = self.run_ending(axes, axes[-1])
-        outer, rows = self.leaves([axis for axis in axes if axis not in run]), self.merge(run)
+        planes = [axis for axis in axes if axis not in run]
+        outer, rows = self.leaves(planes), self.merge(run)
         if not outer:
             return [rows], []
-        if self.sizes.few_and_long(
-            self.volume([*run, *row]), _SMALL_PLANE, self.volume(axes[: -len(run)]), _MANY_PLANES
-        ):
+        if self.sizes.few_and_long(self.volume([*run, *row]), _SMALL_PLANE, self.volume(planes), _MANY_PLANES):
             return outer, [rows]
         blocks, rows = self.stage.spread(rows, _TASK_ROWS, 1, 1, outer)
         return [*outer, blocks], [rows]

@@ -42,10 +42,10 @@ def _contenders(loops: StageLoops, found: Contraction, candidates: list[Choice])
     is_direct, roomy = loops.output.is_contiguous(found.columns[-1]), 2 if in_panels(loops, found) else _ROOMY
     if loops.stage.triangle or (is_direct and not sizes.at_most(make.minimum(rows, columns), roomy * width - 1)):
         return [usual]
-    own = [each for each in candidates[1:] if (each.tiles if isinstance(each, Planes) else each).found == found]
-    tiles = [each for each in own if isinstance(each, Tiles)]
     if in_panels(loops, found):
         return candidates
+    own = [each for each in candidates[1:] if (each.tiles if isinstance(each, Planes) else each).found == found]
+    tiles = [each for each in own if isinstance(each, Tiles)]
     if sizes.at_most(columns, width):
         too_wide = [each for each in tiles if each.vectors * loops.lanes > width]
         return [each for each in candidates if each not in too_wide]
