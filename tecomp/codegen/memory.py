@@ -149,7 +149,8 @@ class MemoryWriter:
             return self._reversed(self._masked_read("load", pointer, dtype, self._reversed(self._mask())))
         if linear and step and abs(step) <= min(NEARBY, lanes) and not vector.masks:
             return self._load_spaced(buffer, linear[1], dtype, [step * lane for lane in range(lanes)])
-        if linear and step and 1 < step <= NEARBY and not vector.conditional and self._is_masked_natively(dtype):
+        is_tail = vector.masks and not vector.conditional
+        if linear and step and 1 < step <= NEARBY and is_tail and self._is_masked_natively(dtype):
             return self._load_spaced_tail(buffer, linear[1], dtype, step)
         if not linear and not vector.masks and (repeated := self._repeating(index)):
             return self._load_spaced(buffer, repeated[0], dtype, repeated[1])

@@ -26,3 +26,14 @@ def test_every_length_of_tail(dtype, target):
             assert_array_equal(b, ~a if dtype == "bool" else -a)
             guard.blank(b)
             assert guard.is_blank(b)
+
+
+@pytest.mark.parametrize("step", [3, 4])
+def test_a_full_vector_with_fewer_lanes_than_its_spacing(step):
+    n = te.size_var("n")
+    A = te.placeholder((step * n,), "float64")
+    B = te.compute((n,), lambda i: A[step * i])
+    s = te.create_schedule(B.op)
+    s[B].vectorize(s[B].split(B.op.axis[0], 2)[1])
+    a = np.arange(7.0 * step)
+    np.testing.assert_array_equal(tecomp.build(s, [A, B])(a), a[::step])
