@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 
-from tecomp.ir import make
 from tecomp.ir.expr import Call, Cast, Const, Expr, Select
 
 _FLOAT = "float64"  # which cannot wrap
@@ -66,13 +65,3 @@ def larger(a: Amount | float, b: Amount | float) -> Amount:
 
 def smaller(a: Amount | float, b: Amount | float) -> Amount:
     return either(Amount.of(a).at_most(b), a, b)
-
-
-def pieces(size: Expr, width: int) -> Amount:
-    """How many of this width cover the size."""
-    return Amount.of(make.ceildiv(size, width))
-
-
-def if_cut(size: Expr, width: int, amount: Amount | float) -> Amount:
-    """The amount, if the last of those pieces is not whole."""
-    return either(make.ne(make.floormod(size, width), 0), amount)

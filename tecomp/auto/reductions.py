@@ -140,14 +140,14 @@ def factor_out(loops: StageLoops, steps: int) -> Stage:
     return rfactor(loops.context.schedule, stage, chunks, int(stage.stepped))
 
 
-def chunk_for_threads(loops: StageLoops, read: Access) -> int | None:
+def chunk_for_threads(loops: StageLoops, chosen: Along | Across) -> int | None:
     """The steps in each part, if there are too few outputs to share among threads."""
     if loops.range_variables or loops.ranges_from_data:
         return None
     outputs, depth = loops.volume(loops.axes), loops.volume(loops.reducing)
-    if isinstance(choose(loops, read), Along):
+    if isinstance(chosen, Along):
         return _CHUNK if loops.sizes.few_and_long(outputs, _FEW_OUTPUTS, depth, 2 * _CHUNK, not loops.axes) else None
-    if read.is_window(loops.axes, loops.reducing):
+    if chosen.read.is_window(loops.axes, loops.reducing):
         return None
     return BLOCK_TERMS if loops.sizes.few_and_long(outputs, _FEW_COLUMNS, depth, 4 * BLOCK_TERMS) else None
 

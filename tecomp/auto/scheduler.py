@@ -110,10 +110,14 @@ def _schedule(loops: StageLoops, inliner: Inliner, may_factor: bool) -> None:
         paired = StageLoops(loops.context, loops.stage, inliner.formula(loops.stage))
         paired.halos = loops.halos
         return _schedule(paired, inliner, may_factor)
-    read = reductions.main_read(loops)
-    steps = may_factor and (choice.chunk_for_threads(loops) if found else reductions.chunk_for_threads(loops, read))
-    if steps:
-        for stage in (reductions.factor_out(loops, steps), loops.stage):
-            _schedule(StageLoops(loops.context, stage, inliner.formula(stage)), inliner, may_factor=False)
-        return None
-    return (choice.choose(loops, found) if found else reductions.choose(loops, read)).apply(loops)
+    if found:
+        steps = may_factor and choice.chunk_for_threads(loops)
+        return _in_parts(loops, inliner, steps) if steps else choice.choose(loops, found).apply(loops)
+    chosen = reductions.choose(loops, reductions.main_read(loops))
+    steps = may_factor and reductions.chunk_for_threads(loops, chosen)
+    return _in_parts(loops, inliner, steps) if steps else chosen.apply(loops)
+
+
+def _in_parts(loops: StageLoops, inliner: Inliner, steps: int) -> None:
+    for stage in (reductions.factor_out(loops, steps), loops.stage):
+        _schedule(StageLoops(loops.context, stage, inliner.formula(stage)), inliner, may_factor=False)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from tecomp.arith.polynomial import Poly
-from tecomp.auto.amounts import Amount, if_cut, pieces
+from tecomp.auto.amounts import Amount, either
 from tecomp.auto.questions import SizeQuestions, constant_product
 from tecomp.ir import dtypes, make
 from tecomp.ir.costs import call_cost
@@ -127,12 +127,12 @@ class StageLoops:
         """Of one loop over these axes, which takes `width` of them at a time."""
         key = tuple(axes), width
         if key not in self._steps:
-            self._steps[key] = pieces(self.extent(axes), width)
+            self._steps[key] = Amount.of(make.ceildiv(self.extent(axes), width))
         return self._steps[key]
 
     def if_cut(self, axes: Iterable[Var], width: int, amount: Amount | float) -> Amount:
         """The amount, if that loop's last step is not whole."""
-        return if_cut(self.extent(axes), width, amount)
+        return either(make.ne(make.floormod(self.extent(axes), width), 0), amount)
 
     def output_order(self) -> list[Var]:
         """The data axes, with the output's contiguous one last."""

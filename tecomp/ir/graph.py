@@ -136,6 +136,11 @@ class Compute(Operation):
         return Compute(self.name, new.sizes(self.shape), self.axes, new.expressions, self.location, tag=self.tag)
 
 
+def is_move(body: Expr) -> bool:
+    """Whether the formula only shows an element of another tensor, at a place that no data decides."""
+    return isinstance(body, Read) and all(index.pure for index in body.args)
+
+
 def copy_of(source: Tensor, name: str) -> Compute:
     axes = [Var(f"ax{position}") for position in range(len(source.shape))]
     return Compute(name, source.shape, axes, [Read(source, axes)], source.op.location)

@@ -85,8 +85,7 @@ def _next_panel(panels: Stmt) -> Stmt:
     def hinted(block: Block, around: tuple[For, ...]) -> Block:
         result: list[Stmt] = []
         for stmt in block:
-            is_loop = isinstance(stmt, For) and (around or stmt.kind == "serial")
-            inner = (*around, stmt) if is_loop and isinstance(stmt, For) else around
+            inner = (*around, stmt) if isinstance(stmt, For) and (around or stmt.kind == "serial") else around
             result += _shares(stmt, around[0], around[1:], panels.var) if around else ()
             result.append(with_blocks(stmt, functools.partial(hinted, around=inner)))
         return tuple(result)

@@ -13,7 +13,7 @@ from tecomp.arith.sealing import opaque, seal
 from tecomp.autodiff.derivatives import guarded_factors
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import ZERO, Call, Checked, Expr, Read, Reduce, Select, Var
-from tecomp.ir.graph import Compute, Scatter, sole_reduction
+from tecomp.ir.graph import Compute, Scatter, is_move, sole_reduction
 from tecomp.ir.traverse import eager_args, replace, rewrite_all, substitute, walk
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
@@ -83,8 +83,7 @@ def cotangent_product(node: Expr) -> Expr | None:
 
 
 def is_view(stage: Stage) -> bool:
-    moves = all(isinstance(body, Read) and all(index.pure for index in body.args) for body in stage.bodies)
-    return moves and isinstance(stage.op, Compute)
+    return isinstance(stage.op, Compute) and all(map(is_move, stage.bodies))
 
 
 def stage_facts(facts: Facts, stage: Stage) -> Facts:

@@ -10,7 +10,7 @@ from tecomp.arith.facts import Facts
 from tecomp.arith.polynomial import Poly
 from tecomp.ir import make
 from tecomp.ir.expr import FALSE, TRUE, Call, Const, Expr, Read, Select, Var
-from tecomp.ir.graph import Compute, Operation, Scatter, Tensor
+from tecomp.ir.graph import Compute, Operation, Scatter, Tensor, is_move
 from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import combine, reads, rewrite, substitute, substitute_all, walk
 from tecomp.transforms.axes.affine import Irregular
@@ -26,7 +26,7 @@ class Dependent(Irregular):
 
 
 def is_view(op: Operation) -> bool:
-    return isinstance(op, Compute) and all(isinstance(x, Read) and all(i.pure for i in x.args) for x in op.bodies)
+    return isinstance(op, Compute) and all(map(is_move, op.bodies))
 
 
 def constant_of(tensor: Tensor) -> Const | None:
