@@ -249,7 +249,17 @@ start:
 acquire:
   %taken = atomicrmw xchg ptr @busy, i64 1 acquire
   %free = icmp eq i64 %taken, 0
-  br i1 %free, label %cut, label %alone
+  br i1 %free, label %sort, label %alone
+sort:
+  %short = icmp slt i64 %nanoseconds, 65536
+  br i1 %short, label %pace, label %cut
+pace:
+  %now = call i64 @tecomp_now()
+  %goes.alone = call i1 @goes_alone(i64 %now, i64 %nanoseconds)
+  br i1 %goes.alone, label %leave, label %cut
+leave:
+  store atomic i64 0, ptr @busy release, align 8
+  br label %alone
 alone:
   %some = icmp sgt i64 %count, 0
   br i1 %some, label %serial, label %nothing

@@ -1,6 +1,6 @@
 """The thread pool (pool.ll) in this process: how many threads it has, and its life across `fork`.
 
-The allocator of scratch memory (scratch.ll) is loaded with it.
+Its choice for short jobs (pacing.ll) and the allocator of scratch memory (scratch.ll) are loaded with it.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from tecomp.errors import ArgumentError, public
 from tecomp.runtime.llvm import COMPILING, Library
 from tecomp.runtime.shared import permanent_library
 
-SOURCE = "".join([Path(__file__).with_name(name).read_text() for name in ("pool.ll", "scratch.ll")])
+SOURCE = "".join([Path(__file__).with_name(name).read_text() for name in ("pool.ll", "pacing.ll", "scratch.ll")])
 MAX_THREADS = 256  # the length of pool.ll's tables
 
 _SERVICES = ("tecomp_parallel", "tecomp_block_size", "tecomp_allocate", "tecomp_release", "tecomp_now")
