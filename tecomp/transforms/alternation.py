@@ -16,18 +16,20 @@ from tecomp.ir.expr import TRUE
 from tecomp.ir.graph import Compute, Tensor, copy_of
 from tecomp.ir.regions import branch_of, loop_of, map_controls, map_regions, transplanted
 from tecomp.transforms.dependence import elementwise_sources
+from tecomp.transforms.sweeps import with_twins
 
 _LONGEST_PERIOD = 3  # each trip more is another copy of the body to compile
-_MOST_STAGES = 64  # beside more, one copy costs little
+_MOST_STAGES = 128  # beside more, one copy costs little
 _SMALL = 256  # elements, which are copied in no time
 
 
 def alternate_buffers(roots: Sequence[Tensor]) -> list[Tensor]:
     def change(op: Control) -> Sequence[Tensor]:
         op = map_regions(op, alternate_buffers)
-        period = _period(op) if isinstance(op, Loop) else 1
-        if isinstance(op, Loop) and 1 < period <= _LONGEST_PERIOD and len(all_operations([op])) <= _MOST_STAGES:
-            return _in_rounds(op, period)
+        if isinstance(op, Loop) and len(all_operations([op])) <= _MOST_STAGES:
+            loop = with_twins(op)
+            if 1 < (period := _period(loop)) <= _LONGEST_PERIOD:
+                return _the_rest(op, period, _in_rounds(loop, period)[: len(op.outputs)])
         return op.outputs
 
     return map_controls(roots, change)
@@ -72,13 +74,13 @@ def _in_rounds(loop: Loop, period: int) -> list[Tensor]:
 
     stride = period * loop.step
     whole = loop.start, make.sub(loop.stop, stride - loop.step), stride
-    rest = make.add(loop.start, make.mul(make.floordiv(make.maximum(loop.trips, 0), period), stride)), loop.stop
-    states = loop_of(
-        loop.index, whole, lambda *now: trips_from(0, now), loop.arguments[:count], loop.location, loop.flag
-    )
-    last = Loop(
-        loop.name, [*states, *loop.arguments[count:]], body, loop.index, *rest, loop.step, loop.flag, loop.location
-    )
+    return loop_of(loop.index, whole, lambda *now: trips_from(0, now), loop.arguments[:count], loop.location, loop.flag)
+
+
+def _the_rest(loop: Loop, period: int, states: Sequence[Tensor]) -> list[Tensor]:
+    start = make.add(loop.start, make.mul(make.floordiv(make.maximum(loop.trips, 0), period), period * loop.step))
+    arguments = [*states, *loop.arguments[len(states) :]]
+    last = Loop(loop.name, arguments, loop.body, loop.index, start, loop.stop, loop.step, loop.flag, loop.location)
     last.requires = loop.requires
     for output, original in zip(last.outputs, loop.outputs, strict=True):
         output.name = original.name

@@ -50,7 +50,7 @@ def reads_what_it_writes(function: Function, array: Tensor) -> bool:
     """Whether the function's scatter might read an element of `array` after writing the same one of its output."""
     op = function.outputs[0].op
     assert isinstance(op, Scatter)
-    found = _subscripts(op, array) if op.axes else []  # one element is written last of all
+    found = subscripts_read(op, array) if op.axes else []  # one element is written last of all
     if not found:
         return found is None
     facts = facts_of(function.preconditions, function.unbounded)
@@ -68,7 +68,7 @@ def reads_what_it_writes(function: Function, array: Tensor) -> bool:
     return not all(map(is_safe, found))
 
 
-def _subscripts(root: Scatter, array: Tensor) -> list[tuple[Expr, ...]] | None:
+def subscripts_read(root: Scatter, array: Tensor) -> list[tuple[Expr, ...]] | None:
     """At which its formulas read `array`, directly or through maps; None if that is too much to follow."""
     leads_there = {array}
     for op in operations(root.inputs):
