@@ -18,6 +18,7 @@ from tecomp.ir.graph import Callback, Compute, Rewriting, Scan, Scatter, Tensor,
 from tecomp.ir.regions import branch_of, copied, map_controls, map_regions, transplanted
 from tecomp.ir.traverse import substitute_all
 from tecomp.transforms.axes.affine import Irregular, Regularity
+from tecomp.transforms.axes.batches import in_batches
 from tecomp.transforms.axes.branches import without_branch
 from tecomp.transforms.axes.independence import Trips
 from tecomp.transforms.axes.lifting import all_trips
@@ -40,6 +41,11 @@ class _Flat(NamedTuple):
         """On the loop's arguments, or on their copies."""
         arguments = [copies.get(argument, argument) for argument in loop.arguments]
         return transplanted(self.results, dict(zip(loop.body.parameters, arguments, strict=True)))
+
+    def or_else(self, loop: Loop) -> Sequence[Tensor]:
+        """The outputs for every call: where the conditions fail, the loop runs as it is."""
+        arms = (lambda: self.on(loop, {})), (lambda: copied(loop, {}).outputs)
+        return branch_of(make.all_of(self.conditions), None, *arms, loop.location) if self.conditions else arms[0]()
 
 
 def loops_to_axes(roots: Sequence[Tensor]) -> list[Tensor]:
@@ -69,10 +75,12 @@ def _graph(facts: Facts, roots: Sequence[Tensor]) -> list[Tensor]:
 def _control(facts: Facts, op: Control) -> Sequence[Tensor]:
     if isinstance(op, Loop):
         with contextlib.suppress(Irregular):
-            flat = _flattened(op, facts, or_in_strips=True)
-            arms = (lambda: flat.on(op, {})), (lambda: copied(op, {}).outputs)
-            return branch_of(make.all_of(flat.conditions), None, *arms, op.location) if flat.conditions else arms[0]()
-        facts = _inside(op, op.index, facts)
+            return _flattened(op, facts, or_in_strips=True).or_else(op)
+        op = map_regions(op, functools.partial(_graph, _inside(op, op.index, facts)))
+        assert isinstance(op, Loop)
+        with contextlib.suppress(Irregular):
+            return _Flat(*in_batches(op, facts)).or_else(op)
+        return op.outputs
     return map_regions(op, functools.partial(_graph, facts)).outputs
 
 
