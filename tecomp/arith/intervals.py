@@ -30,6 +30,15 @@ def interval(root: Expr, box: Mapping[Var, Interval]) -> Interval:
     return done[root]
 
 
+def range_of(node: Expr, depth: int = 4) -> Interval:
+    """Of an integer, whatever its variables and reads hold. It looks only at the last few operations."""
+    if isinstance(node, Const):
+        return node.value, node.value
+    if depth and isinstance(node, Call | Cast | Select) and all(dtypes.kind(x.dtype) in "biu" for x in node.args):
+        return _apply(node, [range_of(arg, depth - 1) for arg in node.args])
+    return dtypes.integer_range(node.dtype)
+
+
 def _apply(node: Expr, operands: list[Interval]) -> Interval:
     if isinstance(node, Select) and operands[0][0] == operands[0][1]:
         return operands[1 if operands[0][0] else 2]

@@ -32,6 +32,7 @@ from tecomp.ir.loops import (
     Let,
     Procedure,
     Stmt,
+    Store,
     map_statements,
     scratch,
 )
@@ -179,6 +180,11 @@ class _Lowering:
         words = [self._fetched.setdefault(word, Var("word")) for word in (layout, *strides)]
         return HeldArray(buffer, words[0], words[1:])
 
+    def _is_in_register(self, home: Tensor) -> bool:
+        """A call gets a copy of such a scalar: if its address were taken, every loop would keep it in memory."""
+        is_plain = not home.shape and dtypes.itemsize(home.dtype) <= 8 and home not in self._given
+        return is_plain and bool(self._program.regions) and not self._target.gpu
+
     def _call(self, step: FunctionCall) -> Block:
         homes, key = self._program.calls[step], step.function.key
         arrays = list(map(self._argument, homes))
@@ -188,8 +194,16 @@ class _Lowering:
             [array.strides or [None] * len(x.shape) for array, x in zip(arrays, step.arrays, strict=True)],
             Const(self._first_callback[step]),
         )
-        arguments = (*[array.memory for array in arrays], *scalars)
-        call: Block = (Dispatch(self._numbers[key], self._passed, arguments, self._first_site[step]),)
+        lent = {home: replace(self._buffers[home], scope="registers") for home in homes if self._is_in_register(home)}
+        arguments = (*[lent.get(home, self._buffers[home]) for home in homes], *scalars)
+        home_of = dict(zip(step.arrays, homes, strict=True))
+        read, written = [[x for x in map(home_of.get, used) if x in lent] for used in (step.reads, step.writes)]
+        call: Block = (
+            *map(Allocate, lent.values()),
+            *[stmt for x in read for stmt in _copy_bits(self._buffers[x], lent[x])],
+            Dispatch(self._numbers[key], self._passed, arguments, self._first_site[step]),
+            *[stmt for x in written for stmt in _copy_bits(lent[x], self._buffers[x])],
+        )
         call = self._probes.called(step, call) if self._probes else call
         if self._depth and (found := inlined(step, arrays, self._first_site[step], self._target)):
             guard, body = found
@@ -198,6 +212,12 @@ class _Lowering:
         if step.is_copy and homes[0] in self._program.overwrites.get(homes[1], ()):
             call = (If(make.ne(*[self._slots.load(self._slots.address[home]) for home in homes]), call),)
         return call
+
+
+def _copy_bits(source: Buffer, target: Buffer) -> Block:
+    """Of a scalar. A buffer may hold any tensor of its size, whatever its own dtype."""
+    old, new = [scratch(x.name, f"int{8 * dtypes.itemsize(x.dtype)}", (), "argument") for x in (source, target)]
+    return Alias(old, source), Alias(new, target), Store(new, (ZERO,), Load(old, (ZERO,)))
 
 
 def _offsets(program: Program, counts: Sequence[int]) -> dict[FunctionCall, int]:

@@ -51,6 +51,9 @@ def test_the_value_is_pythons(function, values):
         (lambda x, k: x.astype(int) ** k, 2, -1, (ValueError, tecomp.DefinitionError)),
         (lambda x, k: 1 / float(x[0] - k), 2, 1, ZeroDivisionError),
         (lambda x, k: int(x[1]) * k, 2, 2**62, OverflowError),
+        (lambda x, k: (int(x[1]) & 255) * k, 2, 2**62, OverflowError),
+        (lambda x, k: (int(x[1]) & 0 | 2**62) * k, 1, 4, OverflowError),
+        (lambda x, k: x.astype("uint8") + (int(x[1]) * k & 511), 2, 150, OverflowError),
     ],
 )
 def test_an_error_of_pythons_is_an_error(function, good, bad, error):
@@ -71,3 +74,11 @@ def test_a_numpy_scalar_takes_a_traced_mask(value):
         return np.float32(2)[b > 1] * np.float32(3)[()]
 
     np.testing.assert_array_equal(tecomp.jit(pick)(np.array(value)), pick(np.array(value)), strict=True)
+
+
+def test_masked_integers_need_no_test_of_their_range():
+    def mixed(x):
+        return (x[0] ^ (int(x[1]) * 3 & 15)), (int(x[2]) & 0xFF) << 40
+
+    x = np.uint8([200, 77, 255])
+    assert len(alike(mixed, (x,)).kernel(x)(x)) == 2  # a test would add its verdict as a third result

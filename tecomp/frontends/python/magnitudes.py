@@ -1,11 +1,12 @@
 """Shows that a Python integer fits in 64 bits, so that the kernel need not test it.
 
-A formula of sizes and loop indices may. So does a *count*, which starts small and moves by small steps: it would take
-years to get near the limit.
+A formula of sizes and loop indices may, and so may one of masked or narrow data. So does a *count*, which starts small
+and moves by small steps: it would take years to get near the limit.
 """
 
 from __future__ import annotations
 
+from tecomp.arith.intervals import range_of
 from tecomp.frontends.python.capture import current
 from tecomp.frontends.python.steps import Step, within
 from tecomp.ir import expr as ir
@@ -46,7 +47,8 @@ def always_fits(node: ir.Expr) -> bool:
         for var, step in steps.items():
             capture.require_once((var, limit), Step(within, step, -limit, limit))
         return True
-    return is_count(node)
+    least, greatest = range_of(node)  # one value alone may have wrapped around
+    return is_count(node) or 0 < greatest - least < _TOO_LARGE
 
 
 def _magnitude(node: ir.Expr, limit: int, leaves: set[ir.Var]) -> int:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tecomp.arith.intervals import range_of
 from tecomp.errors import DefinitionError, public
 from tecomp.frontends.python import magnitudes, reports
 from tecomp.frontends.python.capture import Traced, active, asked_by_tecomp, current, refusal, stale, suspended
@@ -205,8 +206,10 @@ def fitted(value: Any, low: int, high: int) -> Any:
     if not isinstance(value, Number) or value.kind is not int or (low <= LEAST and high >= GREATEST):
         return value
     if value.step is None:
-        outside = te.any(value.formula < low, value.formula > high)
-        current().check(outside, OverflowError, f"a Python integer is outside [{low}, {high}]")
+        least, greatest = range_of(value.formula.node)
+        if least < low or greatest > high:
+            outside = te.any(value.formula < low, value.formula > high)
+            current().check(outside, OverflowError, f"a Python integer is outside [{low}, {high}]")
     elif low <= value.step.value <= high:
         current().expect(Step(within, value.step, low, high))
     else:
