@@ -8,6 +8,7 @@ from functools import partial
 from tecomp.arith.polynomial import Monomial, Poly
 from tecomp.codegen.builder import POINTER, Value, constant, llvm_type
 from tecomp.codegen.function import FunctionWriter
+from tecomp.codegen.masked_rows import MOST_LANES, load_masked_row
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import ONE, Call, Cast, Const, Expr, Var
 from tecomp.ir.loops import Block, Buffer, Store, Transpose
@@ -186,8 +187,10 @@ class MemoryWriter:
         f, lanes = self.f, self.f.vector.lanes
         if not f.vector.masks or buffer.padded or buffer.scope == "registers":
             return self._read(pointer, dtype, lanes)
-        if f.vector.conditional or self._is_masked_natively(dtype):
+        if self._is_masked_natively(dtype) or (f.vector.conditional and lanes > MOST_LANES):
             return self._masked_read("load", pointer, dtype, self._mask())
+        if f.vector.conditional:
+            return load_masked_row(f, pointer, dtype, self._mask())
 
         def in_pieces() -> Value:
             place = self._on_stack(constant(0, dtype, lanes))

@@ -100,7 +100,7 @@ class _Nest:
         for condition in self.guards:
             self._expect(condition, True)
         for node in walk(*all_expressions((self.root,)), enter=lambda node: not isinstance(node, Reduce)):
-            if isinstance(node, Select) and not node.eager and (truth := _likely(node)) is not None:
+            if isinstance(node, Select) and not node.eager and (truth := _likely(node, self.lanes)) is not None:
                 self._expect(node.args[0], truth)
                 if node.args[0] in self.known:
                     self.untaken.add(node.args[2 if self.known[node.args[0]] is TRUE else 1])
@@ -186,12 +186,25 @@ class _Nest:
                 self.known[node] = quotient if node.op == "floordiv" else remainder.to_expr()
 
 
-def _likely(node: Select) -> bool | None:
+def _likely(node: Select, lanes: set[Var]) -> bool | None:
     """The branch that reads memory or, if both do, the one for an interior: several bounds that all hold."""
     condition, then, otherwise = node.args
     if then.pure or otherwise.pure:
         return None if then.pure and otherwise.pure else otherwise.pure
-    return next((truth for truth in (True, False) if len(list(conjuncts(condition, truth))) > 1), None)
+    several = next((truth for truth in (True, False) if len(list(conjuncts(condition, truth))) > 1), None)
+    return _away_from_the_end(condition, lanes) if several is None else several
+
+
+def _away_from_the_end(condition: Expr, lanes: set[Var]) -> bool | None:
+    """The truth for most lanes of a test such as `i < 2` or `i < n - 2`, which sets a few positions apart."""
+    slacks = Facts().slacks(unsealed(condition)) if condition.pure and len(condition.free & lanes) == 1 else []
+    slope = slacks[0].slope(*(condition.free & lanes)) if len(slacks) == 1 else None
+    if not slope:
+        return None
+    if all(factor * slope > 0 for factor in slacks[0].varying.terms.values()):
+        return slope > 0
+    margin = slacks[0].terms.get((), 0) + (slope < 0)
+    return slope < 0 if margin * slope > 0 else None
 
 
 def _needed(slacks: list[Poly]) -> list[Poly]:

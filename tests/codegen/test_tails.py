@@ -37,3 +37,18 @@ def test_a_full_vector_with_fewer_lanes_than_its_spacing(step):
     s[B].vectorize(s[B].split(B.op.axis[0], 2)[1])
     a = np.arange(7.0 * step)
     np.testing.assert_array_equal(tecomp.build(s, [A, B])(a), a[::step])
+
+
+@pytest.mark.parametrize("target", WIDTHS)
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float64"])
+def test_reads_on_either_side_of_a_seam_stay_inside_their_arrays(dtype, target):
+    A, B = [te.placeholder((te.size_var(name),), dtype) for name in "mn"]
+    joined = tecomp.ops.concatenate([tecomp.ops.roll(A, 1), B])
+    thinned = te.compute((B.shape[0] + 1,), lambda i: te.if_then_else((i % 5 > 1) & (i > 0), B[i - 1], 0))
+    kernel = tecomp.build([A, B, joined, thinned], target=target)
+    for m, n in [(1, 0), (0, 70), (33, 1), (64, 64), (150, 97)]:
+        a, b = np.arange(1, m + 1).astype(dtype), np.arange(50, 50 + n).astype(dtype)
+        for end in guard.ENDS:
+            first, second = kernel(guard.guarded(a, end), guard.guarded(b, end))
+            assert_array_equal(first, [*np.roll(a, 1), *b])
+            assert_array_equal(second, np.where(np.arange(n + 1) % 5 > 1, [0, *b], 0))
