@@ -59,9 +59,13 @@ class Executable:
         self._slots = CallFrame(contract.arrays, contract.variables, contract.inner_variables)
         self._sites: dict[int, int] = {}  # the program's, once there is one
         self._fail = public(functools.partial(_raise_failure, contract, self._slots, self._sites))
-        self.entry = Entry(self._slots, {} if target.gpu else hidden, self._fail)
+        self._stages: list[Callback] = []  # the program's, once there is one
+        self._callbacks = functools.partial(Callbacks, self._stages, bool(target.gpu))
         calls_python = any(isinstance(op, Callback) for op in all_operations(contract.operations))
-        self._native = self.entry.available and not (calls_python or recomputed or target.gpu)
+        self.entry = Entry(
+            self._slots, {} if target.gpu else hidden, self._fail, self._callbacks if calls_python else None
+        )
+        self._native = self.entry.available and not (recomputed or target.gpu)
         self._libraries: dict[Form, Library] = {}
         self._probed: dict[bool, tuple[Probes, Library]] = {}  # by whether it counts
 
@@ -99,7 +103,7 @@ class Executable:
             self._libraries[form] = library
 
     def run(self, form: Form, arrays: Mapping[Tensor, Array], values: Mapping[Var, Any]) -> None:
-        """For what only Python can accept: callbacks, bounds that took a search, interleaved arrays, huge scratch."""
+        """For what only Python can accept: bounds that took a search, interleaved arrays, huge scratch."""
         if frugal := self._frugal_for(arrays, values):
             frugal.load(form)
             return frugal.run(form, arrays, values)
@@ -123,17 +127,18 @@ class Executable:
     def _linked(self, code: bytes, names: Sequence[str]) -> Library:
         tables = {frame.FUNCTION_TABLE.format(k): each.table.address for k, each in enumerate(self.functions)}
         self._sites.update(self.program.sites)
+        self._stages[:] = self.program.callbacks
         return loaded(code, names, self._target, tables)
 
     def _run(self, library: Library, words: ctypes.Array[ctypes.c_int64]) -> None:
-        callbacks = Callbacks(self.program.callbacks, bool(self._target.gpu))
-        words[frame.CALLBACK], words[frame.INTERRUPT] = callbacks.address, interrupts.watch()
-        status = _PROCEDURE(library[RUN])(words)
-        if self._target.gpu and (error := requests.take_failure()):
-            raise error
-        if callbacks.errors:
-            raise callbacks.errors.pop()
-        if status:
+        def run(callback: int) -> int:
+            words[frame.CALLBACK], words[frame.INTERRUPT] = callback, interrupts.watch()
+            status: int = _PROCEDURE(library[RUN])(words)
+            if self._target.gpu and (error := requests.take_failure()):
+                raise error
+            return status
+
+        if status := self._callbacks().during(run):
             self._fail(ctypes.addressof(words), status)
 
     @lazy

@@ -18,11 +18,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tecomp.errors import public
 from tecomp.ir import dtypes, frame
 from tecomp.ir.expr import Var
 from tecomp.ir.graph import Tensor
 from tecomp.runtime import arrays, frames, interrupts
 from tecomp.runtime.array_rules import ArrayRule, Role
+from tecomp.runtime.callbacks import Callbacks
 from tecomp.runtime.frames import CallFrame
 from tecomp.runtime.llvm import COMPILING
 from tecomp.runtime.ndarray import NDArray
@@ -128,11 +130,33 @@ def _decline(*args: Any, **named: Any) -> Any:
     return NotImplemented
 
 
-class Entry:
-    """One kernel's tables. `fail(frame address, status)` raises the error of a program that returned `status`."""
+def _serving(
+    callbacks: Callable[[], Callbacks], entry: Callable[..., Any], fallback: Callable[..., Any]
+) -> Callable[..., Any]:
+    """Such an entry takes the address for the frame's slot `CALLBACK` before the arguments."""
 
-    def __init__(self, slots: CallFrame, hidden: Mapping[Tensor, Any], fail: Callable[[int, int], NoReturn]) -> None:
-        self._slots, self._fail = slots, fail
+    @public
+    def call(*args: Any, **named: Any) -> Any:
+        result = callbacks().during(lambda address: entry(address, *args, **named))
+        return fallback(*args, **named) if result is NotImplemented else result
+
+    return call
+
+
+class Entry:
+    """One kernel's tables. `fail(frame address, status)` raises the error of a program that returned `status`.
+
+    If the program has stages in Python, `callbacks` makes what serves them for one call.
+    """
+
+    def __init__(
+        self,
+        slots: CallFrame,
+        hidden: Mapping[Tensor, Any],
+        fail: Callable[[int, int], NoReturn],
+        callbacks: Callable[[], Callbacks] | None,
+    ) -> None:
+        self._slots, self._fail, self._callbacks = slots, fail, callbacks
         self._kept: list[object] = []  # everything that a table points to
         with COMPILING:
             self._method = _method() if slots.words <= MAX_FRAME_WORDS else None
@@ -148,9 +172,9 @@ class Entry:
         """The entry as a Python function. A call that it declines goes to `fallback`, or gives `NotImplemented`."""
         if self._method is None:
             return fallback or _decline
-        state = (self._kernel, fallback, self._fail, self._kept)
+        state = (self._kernel, None if self._callbacks else fallback, self._fail, self._kept)
         function: Callable[..., Any] = _new_function(ctypes.addressof(self._method), state, None)
-        return function
+        return _serving(self._callbacks, function, fallback or _decline) if self._callbacks else function
 
     def add_form(
         self,
@@ -164,15 +188,16 @@ class Entry:
         """Take calls with these arguments. `owner` keeps `procedures`, the binder and the program, loaded."""
         if not self._tensors:
             self._describe_tensors(rules)
-        parameters = [
-            self._number(item) if isinstance(item, Var) else self._tensors[item]
+        leading = [self._number("int64", frame.CALLBACK)] if self._callbacks else []
+        parameters = leading + [
+            self._number(item.dtype, self._slots.variable[item]) if isinstance(item, Var) else self._tensors[item]
             for item in (*positional, *named.values(), *self._hidden)
         ]
         self._kept.append(owner)
         form = self._record(
-            "form", next=self._kernel[_CONSTANTS["kernel.forms"]], positional=len(positional), named=len(named),
-            allocates=allocates, binder=procedures[0], run=procedures[1], names=self._objects(map(sys.intern, named)),
-            parameters=self._table(parameters), parameter_count=len(parameters),
+            "form", next=self._kernel[_CONSTANTS["kernel.forms"]], positional=len(leading) + len(positional),
+            named=len(named), names=self._objects(map(sys.intern, named)), allocates=allocates, binder=procedures[0],
+            run=procedures[1], parameters=self._table(parameters), parameter_count=len(parameters),
         )  # fmt: skip
         with threading.Lock():  # a fence, for Python with no GIL
             pass
@@ -197,13 +222,11 @@ class Entry:
             hidden=self._objects(self._hidden.values()), frame_words=slots.words,
         )  # fmt: skip
 
-    def _number(self, var: Var) -> int:
-        floating = dtypes.is_float(var.dtype)
-        least, greatest = (0, 0) if floating else dtypes.integer_range(var.dtype)
-        return self._record(
-            "number", is_tensor=False, floating=floating, least=least, greatest=min(greatest, 2**63 - 1),
-            slot=self._slots.variable[var],
-        )  # fmt: skip
+    def _number(self, dtype: str, slot: int) -> int:
+        floating = dtypes.is_float(dtype)
+        least, greatest = (0, 0) if floating else dtypes.integer_range(dtype)
+        greatest = min(greatest, 2**63 - 1)
+        return self._record("number", is_tensor=False, floating=floating, least=least, greatest=greatest, slot=slot)
 
     def _set(self, **fields: int) -> None:
         for name, value in fields.items():

@@ -67,3 +67,14 @@ def test_a_callback_may_build_and_call_kernels():
 def test_a_cached_kernel_runs_its_own_function():
     assert_array_equal(through(np.negative)(VALUES), (VALUES + 1) * -2)
     assert_array_equal(through(np.square)(VALUES), (VALUES + 1) ** 2 * 2)
+
+
+def test_a_warm_call_with_a_callback_is_checked_natively(monkeypatch):
+    kernel = through(np.negative)
+    kernel(VALUES)
+    monkeypatch.setattr(type(kernel._contract), "bind", None)
+    assert_array_equal(kernel(VALUES[:1]), -2 * (VALUES[:1] + 1))
+    out = np.empty_like(VALUES)
+    monkeypatch.undo()
+    assert kernel(VALUES, out) is kernel(VALUES, out) is None
+    assert_array_equal(out, -2 * (VALUES + 1))

@@ -89,8 +89,8 @@ class _Function:
             _is_sampling.reset(token)
         return structure, tuple([_described(leaf, samples) for leaf in leaves])
 
-    def first(self, results: Sequence[tuple[int, str]], *arrays: Any) -> Any:
-        """The last of the arrays are empty ones, with the shapes of the results."""
+    def first(self, results: Sequence[tuple[int, np.dtype[Any]]], *arrays: Any) -> Any:
+        """The last of the arrays holds the sizes that the results should have."""
         try:
             leaves, _ = self._results(arrays[: len(self._kinds)])
         except Exception as error:
@@ -100,7 +100,7 @@ class _Function:
         self._last.values = values = [np.asarray(leaves[place]) for place, _ in results]
         sizes = iter(arrays[-1].tolist())
         for value, (_, dtype) in zip(values, results, strict=True):
-            if (value.dtype.name, value.shape) != (dtype, tuple([next(sizes, -1) for _ in value.shape])):
+            if value.dtype.newbyteorder("=") != dtype or value.shape != tuple([next(sizes, -1) for _ in value.shape]):
                 raise DefinitionError(
                     f"{self._name} gave {value.dtype} of shape {value.shape}, so its values decide its result's dtype "
                     "or shape; call it outside the jit function"
@@ -184,7 +184,7 @@ def staged(run: Callable[..., Any], operands: Sequence[Any], target: Any, name: 
     ]
     expected = tensor_of([numbers.from_formula(index_node(size)) for shape in shapes for size in shape])
     inputs = [x.node for x in (*tensors, expected)]
-    call: Any = functools.partial(function.first, [(place, results[place].dtype) for place in places])
+    call: Any = functools.partial(function.first, [(place, dtypes.to_numpy(results[place].dtype)) for place in places])
     for at, (place, shape) in enumerate(zip(places, shapes, strict=True)):
         sized = list(map(index_node, shape))
         (output,) = graph.Callback(name, sized, results[place].dtype, inputs, call, user_location()).outputs

@@ -150,7 +150,7 @@ class _Parcel(threading.local):
     """Takes an array whose size data decides out of the kernel, whose caller could not have allocated it."""
 
     def put(self, array: np.ndarray[Any, Any]) -> np.bool_:
-        self._array = array.copy()
+        self._array = array
         return np.True_
 
     def take(self, sent: Any) -> Any:
