@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from tecomp import progress
 from tecomp.arith.evaluate import evaluator
 from tecomp.calls.arguments import Form, parameters
+from tecomp.calls.recording import Recording
 from tecomp.compiler.binder import BINDER, binder
 from tecomp.compiler.machine_code import compiled, loaded
 from tecomp.compiler.probes import Group, Probes, Reading
@@ -67,6 +68,7 @@ class Executable:
         )
         self._native = self.entry.available and not (recomputed or target.gpu)
         self._libraries: dict[Form, Library] = {}
+        self._codes: dict[Form, bytes] = {}
         self._probed: dict[bool, tuple[Probes, Library]] = {}  # by whether it counts
 
     @lazy
@@ -93,7 +95,7 @@ class Executable:
         with COMPILING, progress.step(f"compiling {self._definition.name}"):
             if form in self._libraries:
                 return
-            code = cached(self._key(form), functools.partial(self._compile, form))
+            code = self._codes[form] = cached(self._key(form), functools.partial(self._compile, form))
             library = self._linked(code, [RUN, *[BINDER] * self._native])
             if self._native:
                 named = {name: self._contract.keywords[name] for name in form.names}
@@ -101,6 +103,15 @@ class Executable:
                 procedures = library[BINDER], library[RUN]
                 self.entry.add_form(self.rules, positional, named, allocates, procedures, (library, self.functions))
             self._libraries[form] = library
+
+    def recording(self) -> Recording | None:
+        """None unless the native entry, with no help, has taken a call that gives only the input arrays."""
+        form, contract = Form(False, ()), self._contract
+        if not self._native or form not in self._libraries or self._stages or contract.scalars or contract.updates:
+            return None
+        arrays = [(x.dtype, len(x.shape), int(self.rules[x].role)) for x in contract.arrays]
+        counts, variants = (len(contract.variables), len(contract.inner_variables)), [x.codes for x in self.functions]
+        return Recording(arrays, *counts, self._codes[form], variants)
 
     def run(self, form: Form, arrays: Mapping[Tensor, Array], values: Mapping[Var, Any]) -> None:
         """For what only Python can accept: bounds that took a search, interleaved arrays, huge scratch."""

@@ -40,6 +40,7 @@ class Variants:
     def __init__(self, function: Function, target: Target) -> None:
         self._function, self._target = function, target
         self._loaded: list[tuple[tuple[Layout, ...], tuple[Expr, ...]]] = []  # the layouts and conditions of each
+        self.codes: list[bytes] = []  # the object code of each
         self._steady: dict[Var, Any] | None = None  # the variables that had one value whenever a variant was needed
         self._checked: Plan | None = None
         self.table = VariantTable(self._add_variant)
@@ -71,6 +72,7 @@ class Variants:
             library = loaded(variant.code, [VARIANT], self._target, {})
             self.table.add(library[VARIANT], library)
             self._loaded.append((layouts, variant.conditions))
+            self.codes.append(variant.code)
 
     def _compile(self, layouts: tuple[Layout, ...], holds: Callable[[Expr], bool]) -> Variant:
         chosen = self._checked

@@ -89,7 +89,7 @@ def clear_cache() -> None:
         _sweep(_folder(), 0, 0)
 
 
-def _disk_enabled() -> bool:
+def disk_enabled() -> bool:
     return os.environ.get("TECOMP_CACHE", "").strip().lower() not in ("0", "false", "no", "off")
 
 
@@ -105,7 +105,7 @@ def _name(key: Iterable[str]) -> bytes:
 
 def _path(name: bytes) -> Path | None:
     """An entry's file, unless the disk cache is off or another user could put code in its folder."""
-    if not _disk_enabled():
+    if not disk_enabled():
         return None
     folder = _folder()
     try:

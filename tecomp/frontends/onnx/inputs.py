@@ -30,6 +30,11 @@ class Inputs:
         self._shapes = {value.name: declared_shape(value) for value in declared}
         self._variables: dict[str | tuple[str, int], Var] = {}
 
+    def variables(self, ranks: Mapping[str, int]) -> list[Var]:
+        """Those of these inputs, in an order that is the same in every process."""
+        sizes = [size for name, rank in ranks.items() for size in self._sizes(name, rank)]
+        return list(dict.fromkeys([size for size in sizes if isinstance(size, Var)]))
+
     def declared_ranks(self) -> dict[str, int]:
         """Those of the required inputs that have one."""
         return {name: len(shape) for name in self.required if (shape := self._shapes[name]) is not None}

@@ -18,12 +18,14 @@ from tecomp.frontends.onnx.constants import constant
 from tecomp.frontends.onnx.evaluation import Assumptions, Evaluator, NeedsFeed
 from tecomp.frontends.onnx.inputs import Inputs
 from tecomp.frontends.onnx.reading import Array, array_of, declared_shape, read_model
+from tecomp.frontends.onnx.shortcuts import Shortcuts
 from tecomp.frontends.onnx.survey import survey_values
 from tecomp.frontends.onnx.translation import Translator
 from tecomp.ir import graph
 from tecomp.ir.expr import Var
 from tecomp.ir.printer import format_expr
 from tecomp.lang.tensor import Tensor
+from tecomp.lazy import lazy
 from tecomp.ops.operands import stage
 from tecomp.ops.shapes import copy
 from tecomp.ops.sizes import Needs
@@ -55,7 +57,7 @@ class _Translation:
 
     def kernel(self, names: tuple[str, ...], feed: Mapping[str, Array]) -> Kernel:
         """For the device that the feed is on."""
-        target = "cuda" if any(isinstance(array, Proxy) for array in feed.values()) else "llvm"
+        target = "cuda" if _is_on_gpu(feed) else "llvm"
         if (names, target) not in self.kernels:
             results: dict[graph.Tensor, Tensor] = {}
             for x in map(self.outputs.__getitem__, names):
@@ -83,17 +85,25 @@ class Model:
             names = [value.name for value in (*proto.graph.input, *proto.graph.initializer)]
             names += [tensor.values.name for tensor in proto.graph.sparse_initializer]
             Translator(proto, Evaluator({}, None, None)).outputs(dict.fromkeys(names))
-        self._weights = {tensor.name: constant(array_of(tensor), tensor.name) for tensor in proto.graph.initializer}
+        arrays = {tensor.name: array_of(tensor) for tensor in proto.graph.initializer}
+        self._weights = {name: constant(array, name) for name, array in arrays.items()}
         self._inputs = Inputs(proto.graph.input, optional=set(self._weights))
         self._output_names = tuple([value.name for value in proto.graph.output])
         # A message's memory is freed only with the message, so a copy without the weights takes its place.
         proto.graph.ClearField("initializer")
         self._proto = onnx.ModelProto.FromString(proto.SerializeToString())
-        try:
-            self._general: _Translation | None = self._translate(None, None)
-        except NeedsFeed:
-            self._general = None
         self._recent: tuple[_Translation, ...] = ()
+        constants = [x.node.op for x in self._weights.values() if isinstance(x.node.op, graph.Constant)]
+        self._shortcuts = Shortcuts(self._proto, arrays, constants, self._inputs)
+        if not self._shortcuts:
+            _ = self._general  # so that `load` reports what is not supported
+
+    @lazy
+    def _general(self) -> _Translation | None:
+        try:
+            return self._translate(None, None)
+        except NeedsFeed:
+            return None
 
     @public
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Array]:
@@ -102,7 +112,13 @@ class Model:
         if isinstance(output_names, str) or any(name not in self._output_names for name in names):
             raise ArgumentError(f"output_names must be a list from {list(self._output_names)}, not {output_names!r}")
         feed, sizes = self._inputs.bind(input_feed)
-        results = self._translation(feed, sizes).kernel(names, feed)(*feed.values())
+        on_cpu = not _is_on_gpu(feed)
+        results = self._shortcuts.attempt(names, feed, sizes) if on_cpu else NotImplemented
+        if results is NotImplemented:
+            translation = self._translation(feed, sizes)
+            results = (kernel := translation.kernel(names, feed))(*feed.values())
+            if on_cpu:
+                self._shortcuts.record(names, feed, translation.assumptions, kernel)
         return [results] if len(names) == 1 else list(results)
 
     def get_inputs(self) -> list[Argument]:
@@ -178,6 +194,10 @@ class Model:
             if feed is None and evaluator.assumptions.conditions:
                 raise NeedsFeed from None  # the fault may lie in what was assumed
             raise
+
+
+def _is_on_gpu(feed: Mapping[str, Array]) -> bool:
+    return any(isinstance(array, Proxy) for array in feed.values())
 
 
 def _argument(value: onnx.ValueInfoProto) -> Argument:

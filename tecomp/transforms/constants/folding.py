@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,20 @@ from tecomp.transforms.constants.panels import Packing, packed, packing_of
 
 Job = tuple[Tensor, int]  # a known tensor, and the width of its panels or else 0
 
+
+class Rearrangement(NamedTuple):
+    """A view of an array, kept in row-major order or else in panels of this width."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    width: int
+
+    def stored(self, array: Array) -> Array:
+        view = np.lib.stride_tricks.as_strided(array, self.shape, self.strides, writeable=False)
+        return packed(view, self.width) if self.width else aligned_copy(view)
+
+
+_origins: weakref.WeakKeyDictionary[Constant, tuple[object, Rearrangement]] = weakref.WeakKeyDictionary()
 # Kernels that do the same work on the same constants share the result.
 _results: weakref.WeakValueDictionary[Hashable, Constant] = weakref.WeakValueDictionary()
 
@@ -56,6 +71,11 @@ def fold(
             elif made is not old:
                 copies[old] = made
     return [copies.get(root, root) for root in roots]
+
+
+def origin_of(constant: Constant) -> tuple[object, Rearrangement | None]:
+    """The `identity` of the constant whose elements it holds, and how. That is its own if `fold` computed them."""
+    return _origins.get(constant, (constant.identity, None))
 
 
 def _worth_storing(
@@ -134,8 +154,11 @@ def _run(
     for name, (x, width) in missing.items():
         base, permute = views[x]
         array = permute(base.op.array if isinstance(base.op, Constant) else arrays[base])
-        array = packed(array, width) if width else array if base is x else aligned_copy(array)
-        found[name] = _results[name] = Constant(x.name + ".panels" * bool(width), array, x.op.location)
+        layout = Rearrangement(array.shape, array.strides, width)
+        array = array if base is x and not width else layout.stored(array)
+        made = found[name] = _results[name] = Constant(x.name + ".panels" * bool(width), array, x.op.location)
+        if isinstance(base.op, Constant):
+            _origins[made] = base.op.identity, layout
     return {job: found[key].outputs[0] for job, key in keys.items()}
 
 
