@@ -75,6 +75,11 @@ class Target:
         return "sse2" in self.enabled
 
     @property
+    def groups_bytes(self) -> bool:
+        """Whether one instruction multiplies unsigned bytes by signed ones, and adds the products in fours."""
+        return "avxvnni" in self.enabled or {"avx512vnni", "avx512vl"} <= self.enabled
+
+    @property
     def quick_masked_stores(self) -> bool:
         """Before AVX-512, AMD's cost ten plain ones or more."""
         return self.avx512 or (self.masks and not self.cpu.startswith(("znver", "x86-64")))

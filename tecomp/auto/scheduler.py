@@ -22,7 +22,7 @@ from tecomp.ir.expr import ONE, Reduce
 from tecomp.ir.graph import Compute, Scan, Scatter, Tensor
 from tecomp.ir.traverse import walk
 from tecomp.schedule.formula import Inliner
-from tecomp.schedule.pairing import pair_terms
+from tecomp.schedule.pairing import group_bytes, pair_terms
 from tecomp.schedule.restaging import lift_reductions, rfactor
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
@@ -106,7 +106,10 @@ def _schedule(loops: StageLoops, inliner: Inliner, may_factor: bool) -> None:
             _schedule(StageLoops(loops.context, stage, inliner.formula(stage)), inliner, may_factor)
         return None
     if found and may_factor and (axis := choice.axis_to_pair(loops, found)):
-        pair_terms(loops.context.schedule, loops.stage, axis)
+        if not choice.takes_bytes(loops, axis):
+            pair_terms(loops.context.schedule, loops.stage, axis)
+        elif correction := group_bytes(loops.context.schedule, loops.stage, axis):
+            _schedule(StageLoops(loops.context, correction, inliner.formula(correction)), inliner, may_factor=False)
         paired = StageLoops(loops.context, loops.stage, inliner.formula(loops.stage))
         paired.halos = loops.halos
         return _schedule(paired, inliner, may_factor)

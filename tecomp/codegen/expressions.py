@@ -9,6 +9,7 @@ from tecomp.arith.conditions import index_divisors
 from tecomp.arith.polynomial import Poly
 from tecomp.codegen import operations
 from tecomp.codegen.builder import POINTER, Value, constant, lane_numbers
+from tecomp.codegen.dot_products import add_dot4
 from tecomp.codegen.function import FunctionWriter, Vector
 from tecomp.codegen.memory import MemoryWriter
 from tecomp.ir import dtypes, make
@@ -112,6 +113,9 @@ class ExpressionWriter:
             return self._checked(node, lanes)
         if lanes and node.dtype == "bool" and (narrow := self._narrowed(node)):
             return self._widened(narrow, lanes)
+        match node:
+            case Call("add", (total, Call("dot4", words))):
+                return add_dot4(f, *[self._widened(arg, lanes) for arg in (total, *words)])
         return operations.apply(f, node, [self._widened(arg, lanes) for arg in node.args])
 
     def _narrowed(self, node: Expr) -> Expr | None:

@@ -60,6 +60,7 @@ PRIMITIVES: dict[str, Primitive] = {
     **_rows("rounded", 1, "fc", cost=0),  # its operand; keeps a multiply from fusing with an add that reads it
     **_rows("fma", 3, "f"),  # rounds once where the target has the instruction, else twice
     **_rows("dot2", 2, "i"),  # of int32s that each hold two int16s: the sum of the two products, which wraps
+    **_rows("dot4", 2, "i"),  # the same, of one that holds four uint8s and one that holds four int8s
     **_rows("lesser greater", 2, "f"),  # `min` and `max` that give their second operand if either is NaN
     # (steps, most, least, others): the size of even blocks, as `schedule.domain.Blocks` says. Unless `others` is 0, it
     # depends on the number of threads, so it must never shape a reduction.

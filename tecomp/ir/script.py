@@ -38,6 +38,7 @@ EXPERIMENTAL: dict[str, tuple[str, ...]] = {
     "cache_totals": ("axis",),
     "mirror": ("axis", "axis"),
     "pair_terms": ("axis",),
+    "group_bytes": ("axis",),
     "carry": (),
 }
 SIGNATURES = STABLE | EXPERIMENTAL

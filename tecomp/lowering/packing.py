@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tecomp.ir import make
+from tecomp.ir import dtypes, make
 from tecomp.ir.expr import TRUE, ZERO, Call, Const, Expr, Load, Range, Reduce, Var
 from tecomp.ir.loops import Allocate, Block, For, Let, Store, guarded, map_expressions, scratch
 from tecomp.ir.reducers import builtin_reducer
@@ -41,7 +41,9 @@ def make_panel(nest: Nest, operand: Expr, at: Var, watch: Callable[[Expr], Expr]
     leaves = [leaf for leaf in nest.leaves[position:] if not nest.roots_of[leaf].isdisjoint(operand.free)]
     value = nest.domain.at(operand)
     lane = nest.lane if nest.lane in leaves else None
-    along = None if lane else next((leaf for leaf in reversed(leaves) if spacing_of(nest, value, leaf) == 1), None)
+    # A word that is made of neighbouring elements steps over them all.
+    neighbours = range(1, min(len(reads(value)), NEARBY) + 1) if dtypes.kind(value.dtype) == "i" else (1,)
+    along = None if lane else next((x for x in reversed(leaves) if spacing_of(nest, value, x) in neighbours), None)
     order = leaves
     if along:
         order = leaves = [*[leaf for leaf in leaves if leaf is not along], along]

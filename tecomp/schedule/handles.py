@@ -234,6 +234,12 @@ class Experimental(_Handle):
         pairing.pair_terms(self._owner._node, self._node, self._axis(axis))
 
     @public
+    def group_bytes(self, axis: Axis) -> Any:
+        """As `pair_terms`, for four steps of bytes. Gives the new tensor that corrects for their signs, or None."""
+        correction = pairing.group_bytes(self._owner._node, self._node, self._axis(axis))
+        return correction and wrap_all(correction.op)
+
+    @public
     def carry(self) -> None:
         """Compute a scan in the loops of this stage, which is the scan or the one map that reads it."""
         carrying.carry(self._owner._node, self._node)

@@ -1,16 +1,20 @@
-"""Sums of products of 8- and 16-bit integers, taken two terms at a time, for x86's dot-product instruction."""
+"""Sums of products of 8- and 16-bit integers, taken several terms at a time, for x86's dot-product instructions."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
+
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import TRUE, ZERO, Call, Cast, Const, Expr, Range, Read, Reduce, Select, Var
+from tecomp.ir.expr import ONE, TRUE, ZERO, Call, Cast, Const, Expr, Range, Read, Reduce, Select, Var
 from tecomp.ir.graph import Compute
-from tecomp.ir.traverse import replace, substitute
+from tecomp.ir.traverse import replace, substitute, substitute_all
 from tecomp.schedule.formula import Inliner
-from tecomp.schedule.restaging import check_totals, redefine
+from tecomp.schedule.restaging import check_totals, own_axes, redefine
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
 
+_BYTES = ("uint8", "int8")
 _DEEPEST = 6  # steps back from a factor, in search of the casts that bound it
 
 
@@ -50,20 +54,75 @@ def pair_terms(schedule: Schedule, stage: Stage, axis: Var) -> None:
     reduction = Inliner(schedule).formula(stage).reduction
     if reduction is None or stage.reduction is None or not can_pair(schedule, reduction, axis):
         raise stage.fail(f"cannot pair terms along {axis.name}: choose an int32 sum of products of narrower integers")
-    ((_, start, stop),) = [span for span in reduction.ranges if span.var is axis]
-    pair = Var(f"{axis.name}.pair")
-    first = make.add(start, make.mul(pair, 2))
-    second = make.add(first, 1)
-
-    def word(factor: Expr) -> Expr:
-        low = Call("and", substitute(factor, {axis: first}), Const(0xFFFF, "int32"))
-        high = make.select(make.lt(second, stop), substitute(factor, {axis: second}), Const(0, "int32"))
-        return Call("or", low, Call("shl", high, Const(16, "int32")))
-
-    pairs = Range(pair, ZERO, make.ceildiv(make.sub(stop, start), 2))
-    ranges = [pairs if span.var is axis else span for span in reduction.ranges]
-    total = Reduce(
-        reduction.reducer, [Call("dot2", *map(word, reduction.sources[0].args))], ranges, TRUE, reduction.init
-    )
     stage.record("pair_terms", axis)
+    _redefine_total(stage, _in_words(reduction, reduction.sources[0].args, Var(f"{axis.name}.pair"), axis, 2))
+
+
+def byte_factors(schedule: Schedule, reduction: Reduce) -> tuple[Expr, Expr, int] | None:
+    """Of a sum that `can_pair`: two bytes, and what to add to the first so that just one of them is signed.
+
+    The first is the one that varies along more axes, since the other's sum then takes that amount out again.
+    """
+    factors = sorted(reduction.sources[0].args, key=lambda factor: -len(factor.free))
+    first, second = [[kind for kind in _BYTES if _fits(schedule, factor, kind)] for factor in factors]
+    if not first or not second:
+        return None
+    return factors[0], factors[1], 0 if len({*first, *second}) > 1 else 128 if first == ["int8"] else -128
+
+
+def _fits(schedule: Schedule, value: Expr, dtype: str) -> bool:
+    (low, high), (least, greatest) = _range(schedule, value, _DEEPEST), dtypes.integer_range(dtype)
+    return least <= low and high <= greatest
+
+
+def group_bytes(schedule: Schedule, stage: Stage, axis: Var) -> Stage | None:
+    """As `pair_terms`, with four values in a word. Gives the stage that sums the second factor, if one is needed."""
+    check_totals(stage, "group bytes")
+    reduction = Inliner(schedule).formula(stage).reduction
+    found = (
+        reduction and can_pair(schedule, reduction, axis) and not stage.stepped and byte_factors(schedule, reduction)
+    )
+    if reduction is None or stage.reduction is None or not found:
+        raise stage.fail(f"cannot group bytes along {axis.name}: choose an int32 sum of products of bytes, in no scan")
+    first, second, shift = found
+    is_first_unsigned = shift > 0 if shift else _fits(schedule, first, "uint8") and _fits(schedule, second, "int8")
+    factors = [Call("add", first, Const(shift, "int32")) if shift else first, second]
+    total: Expr = _in_words(reduction, factors[:: 1 if is_first_unsigned else -1], Var(f"{axis.name}.four"), axis, 4)
+    correction = None
+    if shift:
+        own = {span.var: Var(span.var.name) for span in reduction.ranges}
+        ranges = [Range(own[var], *substitute_all((start, stop), own)) for var, start, stop in reduction.ranges]
+        plain = Reduce(reduction.reducer, [substitute(second, own)], ranges)
+        sizes = {each: size for each, size in zip(stage.axes, stage.shape, strict=True) if each in plain.free}
+        # An empty stage promises nothing about its reads, so then this one must be empty too.
+        exists = make.all_of([make.lt(0, size) for size in stage.shape])
+        shape = [make.select(exists, size, 0) for size in (*sizes.values(), ONE)]
+        op = own_axes(f"{stage.name}.correction", stage, [*sizes, Var("unit")], shape, [plain])
+        correction = schedule.make(op, stage)
+        correction.pinned = "it corrects a sum of bytes for their signs"
+        total = Call("sub", total, Call("mul", Read(correction.outputs[0], [*sizes, ZERO]), Const(shift, "int32")))
+    stage.record("group_bytes", axis)
+    _redefine_total(stage, total)
+    return correction
+
+
+def _in_words(reduction: Reduce, factors: Sequence[Expr], group: Var, axis: Var, count: int) -> Reduce:
+    """With `group` in place of `axis`, for `count` of its steps. Those past its end are 0."""
+    ((_, start, stop),) = [span for span in reduction.ranges if span.var is axis]
+    steps, bits = [make.add(make.add(start, make.mul(group, count)), k) for k in range(count)], 32 // count
+
+    def part(factor: Expr, k: int) -> Expr:
+        value = substitute(factor, {axis: steps[k]})
+        value = make.select(make.lt(steps[k], stop), value, Const(0, "int32")) if k else value
+        value = Call("and", value, Const((1 << bits) - 1, "int32")) if k < count - 1 else value
+        return Call("shl", value, Const(k * bits, "int32")) if k else value
+
+    words = [functools.reduce(functools.partial(Call, "or"), [part(x, k) for k in range(count)]) for x in factors]
+    groups = Range(group, ZERO, make.ceildiv(make.sub(stop, start), count))
+    ranges = [groups if span.var is axis else span for span in reduction.ranges]
+    return Reduce(reduction.reducer, [Call(f"dot{count}", *words)], ranges, TRUE, reduction.init)
+
+
+def _redefine_total(stage: Stage, total: Expr) -> None:
+    assert stage.reduction is not None
     redefine(stage, [replace(body, {stage.reduction.value(0): total}) for body in stage.bodies])

@@ -10,7 +10,7 @@ from tecomp.errors import ScheduleError
 from tecomp.ir.script import SIGNATURES, Script, Step
 from tecomp.schedule import restaging
 from tecomp.schedule.carrying import carry
-from tecomp.schedule.pairing import pair_terms
+from tecomp.schedule.pairing import group_bytes, pair_terms
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Place, Stage
 from tecomp.schedule.symmetry import mirror
@@ -19,7 +19,7 @@ _RESTAGING: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
         restaging.cache_read, restaging.cache_write, restaging.rfactor, restaging.absorb, restaging.lift_reductions,
-        restaging.cache_totals, mirror, pair_terms, carry,
+        restaging.cache_totals, mirror, pair_terms, group_bytes, carry,
     )
 }  # fmt: skip
 

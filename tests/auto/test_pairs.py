@@ -1,16 +1,20 @@
-"""Contractions of 8- and 16-bit integers, whose terms are taken in pairs."""
+"""Contractions of 8- and 16-bit integers, whose terms are taken in pairs or fours."""
 
 import numpy as np
 import pytest
 
 import tecomp
 from tecomp import ops, te
-from tecomp.target import host_target
+from tecomp.target import Target, host_target
 from tests.support.guard import guarded
 from tests.support.targets import WIDTHS
 
 RNG = np.random.default_rng(0)
 PAIRS = host_target().pairs_terms
+
+
+def is_grouped(explanation):
+    return ".pair" in explanation or ".four" in explanation
 
 
 def extremes(shape, dtype):
@@ -38,7 +42,7 @@ def test_a_product_of_narrow_integers_is_exact(target, left, right, zero, is_nar
     for depth in (0, 1, 7, 601, 40):
         a, b = extremes((29, depth), left), extremes((depth, 37), right)
         np.testing.assert_array_equal(kernel(guarded(a), guarded(b)), (a.astype("int32") - zero) @ b.astype("int32"))
-    assert (".pair" in kernel.explain()) == (is_narrow and PAIRS)
+    assert is_grouped(kernel.explain()) == (is_narrow and PAIRS)
 
 
 @pytest.mark.parametrize("side", [9, 70])
@@ -47,7 +51,7 @@ def test_a_convolution_pairs_its_channels(side):
     compiled = tecomp.jit(lambda x, w: ops.nn.conv2d(x.astype("int32"), w.astype("int32"), padding=1))
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), (2, 3))
     np.testing.assert_array_equal(compiled(x, w), np.einsum("ncyxij,ocij->noyx", windows.astype("int32"), w))
-    assert (".pair" in compiled.explain(x, w)) == PAIRS
+    assert is_grouped(compiled.explain(x, w)) == PAIRS
 
 
 def test_constant_weights_stay_narrow():
@@ -55,4 +59,41 @@ def test_constant_weights_stay_narrow():
     kernel = tecomp.build([X, X.astype("int32") @ tecomp.constant(w).astype("int32")])
     x = extremes((50, 33), "uint8")
     np.testing.assert_array_equal(kernel(x), x.astype("int32") @ w)
-    assert (".pair" in kernel.explain()) == PAIRS
+    assert is_grouped(kernel.explain()) == PAIRS
+
+
+@pytest.fixture
+def with_vnni(monkeypatch):
+    """The schedules of such a CPU. On any other, plain arithmetic stands in for the instruction."""
+    monkeypatch.setattr(Target, "groups_bytes", True)
+    monkeypatch.setattr(Target, "__repr__", lambda self, plain=Target.__repr__: f"{plain(self)} with VNNI")
+
+
+@pytest.mark.skipif(not PAIRS, reason="only x86 has these instructions")
+@pytest.mark.parametrize("left", ["int8", "uint8"])
+@pytest.mark.parametrize("right", ["int8", "uint8"])
+def test_bytes_of_either_sign_go_in_fours(with_vnni, left, right):
+    m, k, n = te.var("m"), te.var("k"), te.var("n")
+    A, B = te.placeholder((m, k), left), te.placeholder((k, n), right)
+    kernel = tecomp.build([A, B, A.astype("int32") @ B.astype("int32") + 1], target=WIDTHS[-1])
+    for rows, depth in [(29, 601), (29, 7), (29, 42), (0, 42), (29, 0)]:
+        a, b = extremes((rows, depth), left), extremes((depth, 37), right)
+        np.testing.assert_array_equal(kernel(guarded(a), guarded(b)), a.astype("int32") @ b + 1)
+    assert ".four" in kernel.explain()
+    assert ("correction" in kernel.explain()) == (left == right)
+
+
+@pytest.mark.skipif(not PAIRS, reason="only x86 has these instructions")
+def test_a_padded_convolution_of_signed_bytes_goes_in_fours(with_vnni):
+    x, w = extremes((2, 9, 70, 70), "int8"), extremes((20, 9, 3, 3), "int8")
+    compiled = tecomp.jit(lambda x, w: ops.nn.conv2d(x.astype("int32"), w.astype("int32"), padding=1))
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), (2, 3))
+    np.testing.assert_array_equal(compiled(x, w), np.einsum("ncyxij,ocij->noyx", windows.astype("int32"), w))
+    assert ".four" in compiled.explain(x, w)
+
+
+def test_a_cpu_with_vnni_gets_the_instruction():
+    A, B = [te.placeholder((512, 512), "int8") for _ in range(2)]
+    target = "llvm -mtriple=x86_64-linux-gnu -mcpu=znver4"
+    kernel = tecomp.build([A, B, A.astype("int32") @ B.astype("int32")], target=target)
+    assert kernel.get_source("asm").count("vpdpbusd") >= 24

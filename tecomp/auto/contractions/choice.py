@@ -12,7 +12,8 @@ from tecomp.auto.reductions import SHARING_ROWS, shares_loads
 from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir import make
 from tecomp.ir.expr import Var
-from tecomp.schedule.pairing import can_pair
+from tecomp.ir.traverse import reads
+from tecomp.schedule.pairing import byte_factors, can_pair
 from tecomp.schedule.symmetry import is_symmetric
 
 _ROOMY = 8  # tiles along each side, past which edges and packing count for nothing
@@ -125,3 +126,14 @@ def axis_to_pair(loops: StageLoops, found: Contraction) -> Var | None:
         return None
     is_small = sizes.at_most(loops.size[axis], 3) or sizes.at_most(loops.volume(found.rows), _FEW_ROWS)
     return None if is_small or sizes.at_most(loops.volume(found.columns), loops.lanes // 2) else axis
+
+
+def takes_bytes(loops: StageLoops, axis: Var) -> bool:
+    """Whether to take four steps of an `axis_to_pair` at a time. A sum that corrects for signs cannot read a halo."""
+    reduction = loops.formula.reduction
+    if not (loops.target.groups_bytes and reduction) or loops.stage.stepped:
+        return False
+    found = byte_factors(loops.context.schedule, reduction)
+    guests = {tensor for guest in loops.halos for tensor in guest.outputs}
+    reads_halo = found and found[2] and any(read.tensor in guests for read in reads(found[1]))
+    return bool(found) and not reads_halo and not loops.sizes.at_most(loops.size[axis], 6)

@@ -78,7 +78,7 @@ def _term(loops: StageLoops, rows: Sequence[Var], columns: Sequence[Var]) -> Ter
     costs = [cost(*operands) for operands in sides]
     row_work, column_work = [total - len(reads(*operands)) for total, operands in zip(costs, sides, strict=True)]
     arithmetic = cost(source) - sum(costs)
-    plain = isinstance(source, Call) and source.op in ("mul", "dot2") and reduction.reducer.kind == "sum"
+    plain = isinstance(source, Call) and source.op in ("mul", "dot2", "dot4") and reduction.reducer.kind == "sum"
     fused = plain and target.fma and dtypes.is_float(source.dtype)
     spare = 0 if fused else 1 if plain else min(arithmetic + target.adds_apart, 4)
     size = sum([dtypes.itemsize(each.dtype) for each in reduction.sources])
