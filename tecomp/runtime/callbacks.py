@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64))
 # All addresses from 1, as one buffer: NumPy makes a view of that several times as fast as one of a pointer.
-_MEMORY: Any = (ctypes.c_char * 2**62).from_address(1)
+_MEMORY: Any = (ctypes.c_char * (2**63 - 1)).from_address(1)
 
 
 class Callbacks:

@@ -119,6 +119,8 @@ def distance(a, b):
         return np.where(a == b, 0.0, np.inf)
     a, b = wide(a), wide(b)
     gap = np.abs(a - b)
+    if np.iscomplexobj(a):  # an infinite part that both have is no gap
+        gap = np.hypot(distance(a.real, b.real), distance(a.imag, b.imag))
     return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0.0, np.where(np.isnan(gap), np.inf, gap))
 
 
