@@ -114,7 +114,7 @@ class Executable:
         return Recording(arrays, *counts, self._codes[form], variants)
 
     def run(self, form: Form, arrays: Mapping[Tensor, Array], values: Mapping[Var, Any]) -> None:
-        """For what only Python can accept: bounds that took a search, interleaved arrays, huge scratch."""
+        """For what only Python can accept: bounds that took a long search, interleaved arrays, huge scratch."""
         if frugal := self._frugal_for(arrays, values):
             frugal.load(form)
             return frugal.run(form, arrays, values)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 from tecomp.contract import Contract, Refusal, counts
@@ -27,7 +28,7 @@ def binder(
 ) -> Procedure:
     """From the given sizes and numbers in a frame, it fills in the variables and the outputs' sizes.
 
-    `in_python`, it sets `LONG` too, and leaves to Python the calls that need a search or a message about a number, and
+    `in_python`, it sets `LONG` too, and leaves to Python the calls that need a long search or a message about a number, and
     those for which `declined` holds.
     """
     binding = contract.binding(with_outputs, named)
@@ -35,7 +36,7 @@ def binder(
     body += [stmt for var in binding.given if in_python for stmt in _refuse_overflow(var, slots)]
     for tensor, sizes in binding.sizes.items():
         body += [Let(size, slots.load(slot)) for size, slot in zip(sizes, slots.sizes[tensor], strict=True)]
-    body += binding.statements(search=not in_python)
+    body += binding.statements(LONG_STEPS if in_python else math.inf)
     body += guarded(declined, (Fail(Refusal.UNDECIDED),))
     body += [slots.store(slot, var) for var, slot in slots.variable.items() if var not in binding.given]
     for tensor in () if with_outputs else contract.outputs:

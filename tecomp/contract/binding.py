@@ -119,15 +119,11 @@ class Binding:
             run(self._shared.byte_counts)
         return {var: values[var] for var in self._variables}
 
-    def statements(self, search: bool = False) -> Block:
-        """Defines every variable or fails with a `Refusal`. Without `search` it takes constant time."""
+    def statements(self, most_points: float = 0) -> Block:
+        """Defines every variable or fails with a `Refusal`. A search of more points than these is left undecided."""
         if self.missing:
             return (Fail(Refusal.SHAPE),)
-        searches, accesses = self._shared.searches, []
-        if search:
-            accesses = [If(make.negate(sufficient), each.statements()) for sufficient, each in searches]
-        else:
-            accesses = _refusing([make.negate(sufficient) for sufficient, _ in searches], Refusal.UNDECIDED)
+        accesses = [If(make.negate(sufficient), each.within(most_points)) for sufficient, each in self._shared.searches]
         lets = [Let(var, solution.value) for var, solution in self._solutions.items()]
         return (*lets, *_failing(self._checks), *accesses, *_failing(self._shared.byte_counts))
 

@@ -18,7 +18,7 @@ from tecomp.contract.messages import Fault, Refusal, Site, Values
 from tecomp.contract.scopes import parts
 from tecomp.contract.uses import Use
 from tecomp.ir import make
-from tecomp.ir.expr import FALSE, Expr, Range, Var
+from tecomp.ir.expr import FALSE, Call, Cast, Const, Expr, Range, Var
 from tecomp.ir.loops import Block, Fail, For, If
 from tecomp.ir.traverse import free_variables
 
@@ -66,6 +66,20 @@ class Search:
             else:
                 body = (*_failing([(self.faults.overflow(frame), self._site("overflow"))]), If(frame, body))
         return body
+
+    def within(self, most_points: float) -> Block:
+        """Its `statements`, wherever they are known to visit no more points than these."""
+        if most_points == math.inf:
+            return self.statements()
+        undecided, variables = (Fail(Refusal.UNDECIDED),), self.use.scope.variables
+        bounds = [bound for span in self.ranges for bound in span[1:]]
+        if not most_points or any(x.free & variables for x in bounds):
+            return undecided
+        points: Expr = Const(1, "float64")
+        for _, start, stop in self.ranges:
+            steps = Call("sub", Cast(stop, "float64"), Cast(start, "float64"))
+            points = Call("mul", points, Call("max", Call("abs", steps), Const(1, "float64")))
+        return (If(Call("le", points, Const(most_points, "float64")), self.statements(), undecided),)
 
     def _bad(self) -> dict[Fault, Expr]:
         """`_tests` for any point, inside the scope or not."""

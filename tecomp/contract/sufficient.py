@@ -14,7 +14,7 @@ from tecomp.contract.faults import Faults, either, every
 from tecomp.contract.magnitudes import Magnitudes
 from tecomp.contract.scopes import Scope
 from tecomp.ir import make
-from tecomp.ir.expr import FALSE, TRUE, ZERO, Expr, Range, Select
+from tecomp.ir.expr import FALSE, TRUE, ZERO, Expr, Range, Select, Var
 from tecomp.ir.traverse import replace, walk
 
 _MOST_SPLITS = 4  # nested case splits: each may double the size of the condition
@@ -140,8 +140,10 @@ def _cancelled(scope: Scope, goal: Poly, known: Poly) -> Poly | None:
     """Something free of the innermost atom of `known` that, if not negative, shows that `goal` is not either."""
     facts, atom = scope.facts, scope.facts.innermost(known.atoms())
     wanted, offered = goal.factor_out(atom)[0], known.factor_out(atom)[0]
-    if not wanted.terms:
-        return None
+    if not wanted.terms:  # then what is known still holds where that index is at its best
+        idle = isinstance(atom, Var) and atom in scope.variables - goal.free
+        looser = facts.bound(known, atom.free, upper=True) if idle else None
+        return _cancelled(scope, goal, Poly.of(looser)) if looser is not None and looser.free & goal.free else None
     times, left = wanted.divide(offered)
     if not left.terms and facts.nonnegative(times):
         return goal - known * times

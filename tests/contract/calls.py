@@ -1,5 +1,7 @@
 """Asks a contract about a call, with no kernel: in Python, and by interpreting the statements that it compiles."""
 
+import math
+
 from tecomp.arith.evaluate import evaluate
 from tecomp.contract import Refusal, derive_contract
 from tecomp.errors import deep_stack
@@ -49,7 +51,7 @@ class Call:
         for tensor, sizes in binding.sizes.items():
             self.values.update(zip(sizes, self.shapes[tensor], strict=True))
         with deep_stack:
-            return _run(binding.statements(search), self.values)
+            return _run(binding.statements(math.inf if search else 0), self.values)
 
 
 def bind(contract, *shapes, **scalars):

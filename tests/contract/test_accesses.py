@@ -2,8 +2,10 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
+import tecomp
 from tecomp import BoundsError, DefinitionError, ShapeError, TecompError, ops, te
 from tecomp.contract import Refusal
 from tecomp.ir.expr import Checked
@@ -315,3 +317,20 @@ def test_every_stage_counts_whether_or_not_its_elements_are_read():
     shifted = te.compute((n,), lambda i: V[i + 1])
     with pytest.raises(TecompError, match="at index 5"):
         bind(vector(1, lambda i: shifted[0]), (5,))
+
+
+@pytest.mark.parametrize("size, stride", [(3, 2), (5, 3), (4, 3)])
+def test_the_gradient_of_a_strided_window_needs_no_search(size, stride):
+    gradient = tecomp.grad(lambda x: (ops.nn.max_pool2d(x, size, stride) ** 2).sum())
+    assert "search" not in gradient.explain(np.ones((2, 2, 33, 33), "float32"))
+
+
+def test_a_short_search_is_native_and_a_long_one_is_still_exact():
+    swap = tecomp.build([V, te.compute((n,), lambda i: V[i ^ 1])])
+    for length in (6, 200_000):
+        x = np.arange(length, dtype="float32")
+        np.testing.assert_array_equal(swap(x), x.reshape(-1, 2)[:, ::-1].ravel())
+        assert swap._attempt(x[1:]) is NotImplemented
+        with pytest.raises(BoundsError):
+            swap(x[1:])
+    assert swap._attempt(x[:6]).tolist() == [1, 0, 3, 2, 5, 4]
