@@ -54,13 +54,16 @@ def static_parameters(function: Callable[..., Any]) -> tuple[str, ...] | None:
 class JitFunction(Inlined):
     """What `jit` gives. Call it on arrays to run it, or on tensors to join their graph."""
 
+    # The slot holds the script of the latest trace, so that a call enters no other Python function.
+    __slots__ = ("__call__",)
+    __call__: Callable[..., Any]
     _is_transform = False
 
     def __init__(self, function: Callable[..., Any], static: Iterable[str] = (), strict: bool = False) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._static_parameters, self._strict = function, tuple(static), strict
         self._name = getattr(function, "__name__", type(function).__name__)
-        self._signature = signature_of(function)
+        self.__signature__ = self._signature = signature_of(function)
         for name in self._static_parameters:
             if name not in self._signature.parameters:
                 raise DefinitionError(
@@ -68,18 +71,15 @@ class JitFunction(Inlined):
                 )
         self._history, self._options = History(), Options(strict=strict)
         self._traces: dict[tuple[str, ...], tuple[Trace, ...]] = {}  # by the parameters given, the latest first
-        self._latest: Callable[..., Any] = lambda *args: NotImplemented  # spares most calls the tables below
+        self.__call__ = self._look_up
         self._direct: dict[tuple[type, ...], Attempts] = {}  # by the types of the arguments, if each is a parameter
         self._routes: dict[Hashable, Route] = {}  # for other calls, by their keywords and types
         self._retraces: dict[Hashable, int] = {}
         self._warned: set[str] = set()
         self._locks: dict[int, threading.RLock] = {}  # by process, since `fork` may copy one that is held
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _look_up(self, /, *args: Any, **kwargs: Any) -> Any:
         if not kwargs:
-            result = self._latest(*args)
-            if result is not NotImplemented:
-                return result
             for attempt in self._direct.get(tuple(map(type, args)), ()):
                 result = attempt(*args)
                 if result is not NotImplemented:
@@ -205,7 +205,7 @@ class JitFunction(Inlined):
             result = self._apply({name: self._adopt(name, step) for name, step in zip(arguments, steps, strict=True)})
             if capture.compares_identity and capture.repeats_an_array:
                 raise retrace(unifies=True)
-            return capture, *finished(capture, result, self._name)
+            return capture, *finished(capture, result, self._name, self._look_up)
 
         capture, trace, traced = tracing.captured(self._history, options, run)
         if not capture.unrepeatable:
@@ -253,7 +253,7 @@ class JitFunction(Inlined):
         key, attempt = Route.key(args, kwargs), trace.attempt
         route = self._routes.get(key) or Route(self._signature, len(args), tuple(kwargs))
         if route.is_direct:
-            kinds, self._latest = tuple(map(type, args)), trace.typed_attempt
+            kinds, self.__call__ = tuple(map(type, args)), trace.call
             self._direct[kinds] = with_attempt(self._direct.get(kinds, ()), attempt)
         else:
             route.attempts = with_attempt(route.attempts, attempt)

@@ -33,7 +33,7 @@ class Trace:
     kernel: Kernel
     run: Callable[..., Any]
     attempt: Callable[..., Any]  # quicker: it leaves the arrays' checks to the native entry, which declines odd ones
-    typed_attempt: Callable[..., Any]  # also tests the number of the arguments, and their types
+    call: Callable[..., Any]  # as `attempt`, for any arguments: it hands those that it does not serve to the fallback
     operands: Callable[..., Any]  # stops before the kernel, and gives its arguments
     notes: list[str]  # on what runs in Python
     may_broadcast: bool  # another trace could serve a call whose sizes this one refuses
@@ -56,7 +56,7 @@ class TracedCall(NamedTuple):
     operands: Callable[[], Any]  # gives the kernel's arguments instead
 
 
-def finished(capture: Capture, result: Any, name: str) -> tuple[Trace, TracedCall]:
+def finished(capture: Capture, result: Any, name: str, fallback: Callable[..., Any]) -> tuple[Trace, TracedCall]:
     stores, once = tracing.finish()
     memories = [view.root_memory for view in capture.inputs]
     written = [memory for memory in memories if memory.is_written]
@@ -81,15 +81,15 @@ def finished(capture: Capture, result: Any, name: str) -> tuple[Trace, TracedCal
 
     given = gathered(operands)
 
-    def opening(is_quick: bool, typed: bool = False) -> Script:
-        text = Script(capture.parameters, typed)
+    def opening(is_quick: bool, passes_on: bool = False) -> Script:
+        text = Script(capture.parameters, fallback if passes_on else None)
         guards = capture.guards if is_quick else [*capture.kernel_guards, *capture.guards, *_apart(memories)]
         text.check(guards, [step for step in operands if not step.drawn])
         text.compute([*capture.effects, *late])
         return text
 
-    def script(is_quick: bool, typed: bool = False) -> Callable[..., Any]:
-        text = opening(is_quick, typed)
+    def script(is_quick: bool, passes_on: bool = False) -> Callable[..., Any]:
+        text = opening(is_quick, passes_on)
         text.attempt(call, kernel._attempt if is_quick else call.function, may_decline=is_quick)
         text.compute([*checks, *assignments])
         return text.finish(returned)
@@ -98,7 +98,7 @@ def finished(capture: Capture, result: Any, name: str) -> tuple[Trace, TracedCal
         return [step.value for step in (*late, call, *checks, *assignments, *counts, returned)][-1]
 
     can_decline = not capture.effects  # after a draw it is too late
-    scripts = script(False), script(can_decline), script(can_decline, typed=True), opening(False).finish(given)
+    scripts = script(False), script(can_decline), script(can_decline, passes_on=True), opening(False).finish(given)
     notes = [*capture.python_stages, *["Python draws random numbers before the kernel runs"] * bool(capture.effects)]
     traced = TracedCall(complete, lambda: [step.value for step in (*late, given)][-1])
     return Trace(kernel, *scripts, list(dict.fromkeys(notes)), may_broadcast), traced

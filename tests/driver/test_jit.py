@@ -1,5 +1,7 @@
 import collections
 import concurrent.futures
+import functools
+import inspect
 import pickle
 import subprocess
 import sys
@@ -277,3 +279,21 @@ def test_a_callable_may_have_an_attribute_called_static():
             return (x * x).sum()
 
     assert tecomp.grad(Loss())(np.array([1.0, 2.0])).tolist() == [2, 4]
+
+
+def test_a_warm_function_still_takes_every_form_of_call():
+    f, x = tecomp.jit(lambda x, scale=2.0, a0=1.0: x * scale + a0), np.ones(3)
+    for _ in range(3):
+        results = [f(x, 3.0), f(x), f(x, a0=5.0), f(x=x), f(x, 3.0, 4.0), f(x, 3.0), f(x.astype("float32"), 3)]
+        assert [result[0] for result in results] == [4, 3, 7, 3, 7, 4, 4]
+        with pytest.raises(tecomp.ArgumentError, match="missing"):
+            f()
+    assert inspect.getfullargspec(f).args == ["x", "scale", "a0"]
+
+
+def test_a_partial_function_follows_changes_to_its_keywords():
+    function = functools.partial(lambda scale, x, shift=0: x * scale + shift, 2)
+    f, x = tecomp.jit(function), np.ones(3)
+    assert f(x)[0] == f(x)[0] == 2
+    function.keywords["shift"] = 5
+    assert f(x)[0] == 7

@@ -16,7 +16,7 @@ import numpy as np
 
 from tecomp.arith.evaluate import apply
 from tecomp.errors import DefinitionError, Location, public, user_location
-from tecomp.frontends.python.steps import Step, as_step, identical, is_trivial
+from tecomp.frontends.python.steps import Step, as_step, identical, is_settled
 from tecomp.ir import expr as ir
 from tecomp.ir import graph
 from tecomp.ir.make import INTEGER_OPS
@@ -152,7 +152,7 @@ class Capture:
     def require(self, guard: Step) -> None:
         if guard.drawn:
             self.cannot_repeat("Python needs a value that is new at each call")
-        elif not is_trivial(guard):
+        elif not is_settled(guard):
             self.guards.append(guard)
 
     def require_once(self, key: Hashable, guard: Step) -> None:

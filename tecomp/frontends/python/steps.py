@@ -6,8 +6,10 @@ one costs nothing. It runs while tracing only if its value is asked for, and at 
 
 from __future__ import annotations
 
+import functools
 import keyword
 import operator
+import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -124,15 +126,23 @@ def has_type(value: Any, kind: type) -> bool:
     return type(value) is kind
 
 
-def is_trivial(guard: Step) -> bool:
-    """Whether it tests the identity or the type of a constant."""
-    tested = guard.operands[0]
-    return (
-        guard.function in (operator.is_, has_type)
-        and tested.function is itself
-        and bool(tested.operands)
-        and not tested.sources
-    )
+def is_settled(step: Step) -> bool:
+    """Whether it has one value at all calls: it only takes apart or compares constants that cannot change."""
+    if not (step.operands and step.function in _PLAIN_LOOKS and all(map(is_settled, step.sources))):
+        return False
+    if step.function in (itself, operator.is_, has_type):
+        return True
+    first, *others = map(value_of, step.operands)
+    if step.function is getattr:
+        return others[0] in _FIXED_PARTS.get(type(first), ())
+    return type(first) is (int if step.function is operator.eq else tuple) and all(type(x) is int for x in others)
+
+
+_PLAIN_LOOKS = (itself, operator.is_, has_type, getattr, len, operator.getitem, operator.eq)
+_FIXED_PARTS: dict[type, tuple[str, ...]] = {
+    functools.partial: ("func", "args", "keywords"),
+    types.MethodType: ("__func__", "__self__"),
+}
 
 
 def lacks(container: Any, key: Any) -> bool:
@@ -180,28 +190,32 @@ _SPELLINGS: dict[Any, str] = {
 class Script:
     """Steps as the text of one Python function. It gives NotImplemented for a call that it does not serve."""
 
-    def __init__(self, parameters: Sequence[Step], typed: bool = False) -> None:
-        """With `typed` it takes any positional arguments, and serves those of the types that the traced ones have."""
+    def __init__(self, parameters: Sequence[Step], fallback: Callable[..., Any] | None = None) -> None:
+        """With a `fallback` it takes any call, and passes on all but positional arguments of the traced types."""
         self._names = {step: f"a{place}" for place, step in enumerate(parameters)}
         self._constants: dict[str, Any] = {"identical": identical}
         self._lines = [f"def attempt({', '.join(self._names.values())}):"]
         self._indent = "    "
-        if typed:
-            self._constants["absent"], names = _UNSET, self._names.items()
-            self._lines = [f"def attempt({''.join([f'{name}=absent, ' for _, name in names])}*more):"]
-            tests = [f"type({name}) is not {self._name(type(step.value))}" for step, name in names]
-            self._add(f"if {' or '.join(['more', *tests])}: return NotImplemented")
+        self._decline = "return NotImplemented"
+        if fallback:
+            self._constants |= {"absent": _UNSET, "decline": functools.partial(_pass_on, fallback)}
+            names = list(self._names.values())
+            listed = [*[f"{name}=absent" for name in names], *["/"] * bool(names), "*more", "**named"]
+            self._lines = [f"def attempt({', '.join(listed)}):"]
+            self._decline = f"return decline([{', '.join([*names, '*more'])}], named)"
+            tests = [f"type({name}) is not {self._name(type(step.value))}" for step, name in self._names.items()]
+            self._add(f"if {' or '.join(['more', 'named', *tests])}: {self._decline}")
 
     def check(self, guards: Iterable[Step], then: Iterable[Step]) -> None:
         """Test the guards, and compute the steps in `then`. If any raises, the trace was made for another call."""
-        self._lines += ["    try:", "        pass"]
-        self._indent = "        "
+        self._lines += ["    while True:", "        try:"]  # left by `break`, so that a fallback runs outside the `try`
+        self._indent = " " * 12
         for guard in guards:
             self.compute(guard.sources)
-            self._add(f"if not ({self._names.get(guard) or self._spell(guard)}): return NotImplemented")
+            self._add(f"if not ({self._names.get(guard) or self._spell(guard)}): break")
         self.compute(then)
-        self._indent = "    "
-        self._lines += ["    except Exception:", "        return NotImplemented"]
+        self._lines += ["            pass", "        except Exception:", "            break"]
+        self._indent = " " * 8
 
     def compute(self, steps: Iterable[Step]) -> None:
         for step in producers_first(list(steps), lambda step: () if step in self._names else step.sources):
@@ -209,6 +223,8 @@ class Script:
                 continue
             if step.function is itself:
                 self._names[step] = self._name(step.operands[0])
+            elif step.function in (getattr, operator.getitem) and step.has_run and is_settled(step):
+                self._names[step] = self._name(step.value)
             else:
                 self._add(f"v{len(self._names)} = {self._spell(step)}")
                 self._names[step] = f"v{len(self._names)}"
@@ -219,12 +235,12 @@ class Script:
         self._add(f"found = {self._name(function)}({', '.join(map(self._name, step.operands))})")
         self._names[step] = "found"
         if may_decline:
-            self._add("if found is NotImplemented: return found")
+            self._add("if found is NotImplemented: break")
 
     def finish(self, result: Step) -> Callable[..., Any]:
         self.compute([result])
         self._add(f"return {self._names[result]}")
-        exec(compile("\n".join(self._lines), __file__, "exec"), self._constants)
+        exec(compile("\n".join([*self._lines, f"    {self._decline}"]), __file__, "exec"), self._constants)
         function: Callable[..., Any] = self._constants.pop("attempt")
         return function
 
@@ -251,6 +267,10 @@ class Script:
             return f"{same} or {_SPELLINGS[identical].format(*names)}"
         spelling = next((text for known, text in _SPELLINGS.items() if known is function), None)
         return spelling.format(*names) if spelling else f"{self._name(function)}({', '.join(names)})"
+
+
+def _pass_on(function: Callable[..., Any], args: list[Any], named: dict[str, Any]) -> Any:
+    return function(*[arg for arg in args if arg is not _UNSET], **named)
 
 
 def _is_plain_name(name: Any) -> bool:
