@@ -28,8 +28,8 @@ def binder(
 ) -> Procedure:
     """From the given sizes and numbers in a frame, it fills in the variables and the outputs' sizes.
 
-    `in_python`, it sets `LONG` too, and leaves to Python the calls that need a long search or a message about a number, and
-    those for which `declined` holds.
+    `in_python`, it sets `LONG` too, and leaves to Python the calls that need a long search or a message about a number,
+    and those for which `declined` holds.
     """
     binding = contract.binding(with_outputs, named)
     body: list[Stmt] = [Let(var, slots.load(slots.variable[var], var.dtype)) for var in binding.given]

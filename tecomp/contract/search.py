@@ -13,6 +13,7 @@ import numpy as np
 
 from tecomp.arith.evaluate import evaluate, evaluate_arrays
 from tecomp.arith.intervals import Interval, interval
+from tecomp.arith.polynomial import Poly
 from tecomp.contract.faults import Faults, either, every
 from tecomp.contract.messages import Fault, Refusal, Site, Values
 from tecomp.contract.scopes import parts
@@ -73,7 +74,10 @@ class Search:
             return self.statements()
         undecided, variables = (Fail(Refusal.UNDECIDED),), self.use.scope.variables
         bounds = [bound for span in self.ranges for bound in span[1:]]
-        if not most_points or any(x.free & variables for x in bounds):
+        # For a linear subscript with no guard the sufficient condition is exact, so the search would only ever refuse.
+        guards = [frame for frame in self.frames if not isinstance(frame, Range)]
+        is_plain = not any(x.free & variables for x in (*guards, *Poly.of(self.use.value).atoms()) if x.args)
+        if not most_points or is_plain or any(x.free & variables for x in bounds):
             return undecided
         points: Expr = Const(1, "float64")
         for _, start, stop in self.ranges:
