@@ -16,6 +16,7 @@ from tecomp.arith.facts import Facts
 from tecomp.arith.polynomial import Poly
 from tecomp.arith.sealing import smallness, unsealed
 from tecomp.ir import dtypes, make
+from tecomp.ir.costs import call_cost
 from tecomp.ir.expr import FALSE, TRUE, ZERO, Call, Const, Expr, Load, Reduce, Select, Var
 from tecomp.ir.loops import (
     Block,
@@ -32,6 +33,8 @@ from tecomp.ir.loops import (
 )
 from tecomp.ir.traverse import replace as replace_nodes
 from tecomp.ir.traverse import walk
+
+_BRIEF = 16  # instructions: about those of a masked load and store
 
 
 class _Versions(NamedTuple):
@@ -117,7 +120,8 @@ class _Nest:
 
         fast = map_expressions((common(self.root),), lambda value: replace_nodes(value, self.known))
         general = map_statements((self.root,), _rolled)
-        if self.known and general != (self.root,):  # of the vectors at an edge, most are still inside
+        # Of the vectors at an edge, most are still full and inside. Masks count for nothing beside a long formula.
+        if general != (self.root,) and (self.known or _is_brief(self.root)):
             general = _partition(general, self.unbounded)
         return _Versions(_needed(self.slacks), fast, general)
 
@@ -184,6 +188,11 @@ class _Nest:
             if self._require([-remainder + divisor - 1], [divisor]):
                 quotient = make.floordiv(low.to_expr(), divisor)
                 self.known[node] = quotient if node.op == "floordiv" else remainder.to_expr()
+
+
+def _is_brief(nest: For) -> bool:
+    nodes = walk(*all_expressions((nest,)), enter=lambda node: not node.pure and not isinstance(node, Load))
+    return sum([call_cost(x) if isinstance(x, Call) else 1 for x in nodes if not x.pure]) <= _BRIEF
 
 
 def _likely(node: Select, lanes: set[Var]) -> bool | None:
