@@ -12,7 +12,7 @@ from tecomp.auto.machine import Cycles
 from tecomp.auto.squares import squares_for
 from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import Call, Const, Select, Var
+from tecomp.ir.expr import Call, Const, Expr, Select, Var
 from tecomp.ir.graph import Scatter
 from tecomp.ir.traverse import walk
 from tecomp.schedule.stage import independent_axes
@@ -28,9 +28,17 @@ _LONG_ROW = 8 * _CHUNK
 
 def _vectors_per_step(loops: StageLoops, axis: Var) -> int:
     """Several hide the loop's own instructions, and the latency of a long formula, until they crowd the registers."""
+    if loops.cost <= 2 * _CHEAP and any(axis in condition.free for condition in _seams(loops)):
+        return 1  # any step that meets a seam takes the slow way for all its vectors
     if all(read.is_contiguous(axis) or not read.uses([axis]) for read in loops.reads):
         return 4 if loops.cost <= 60 else 2 if loops.cost <= 150 else 1
     return 4 if loops.cost <= _CHEAP else 2 if loops.cost <= 24 else 1
+
+
+def _seams(loops: StageLoops) -> list[Expr]:
+    """The conditions on the indices by which the formula chooses."""
+    nodes = walk(*loops.formula.bodies, enter=lambda node: not node.pure)
+    return [node.args[0] for node in nodes if isinstance(node, Select) and node.args[0].pure]
 
 
 def is_short(loops: StageLoops, axes: Sequence[Var]) -> bool:
@@ -43,9 +51,7 @@ def _is_stacked(loops: StageLoops, row: Sequence[Var]) -> bool:
     length = make.constant(loops.volume(row))
     if len(row) > 1 or length is None or length > _LONGEST_STACK:
         return False
-    nodes = walk(*loops.formula.bodies, enter=lambda node: not node.pure)
-    choices = sum([isinstance(node, Select) and node.args[0].pure and node.args[0].free == {*row} for node in nodes])
-    return choices >= min(loops.lanes, length) // 2
+    return sum([condition.free == {*row} for condition in _seams(loops)]) >= min(loops.lanes, length) // 2
 
 
 def _period(loops: StageLoops, axis: Var) -> int:

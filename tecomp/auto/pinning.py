@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from tecomp.arith.polynomial import Poly
 from tecomp.auto.maps import MANY_ROWS, SHORT_ROW
 from tecomp.auto.questions import Decide, SizeQuestions
 from tecomp.ir import dtypes, make
@@ -14,12 +15,14 @@ from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
 
 _USUAL_WINDOWS = (3, 1, 5, 7, 2)
+_USUAL_STEPS = (1, 2, 3, 4, -1)
 _USUAL_ROWS = (3, 2, 4, 1)
 
 
 def pin_sizes(schedule: Schedule, stages: Sequence[Stage], decide: Decide) -> None:
     sizes, stages = SizeQuestions(schedule.facts, decide), [stage for stage in stages if not stage.scheduled]
-    for find, values in ((_windows, _USUAL_WINDOWS), (_rows, _USUAL_ROWS), (_matrices, _USUAL_ROWS)):
+    kinds = ((_windows, _USUAL_WINDOWS), (_rows, _USUAL_ROWS), (_matrices, _USUAL_ROWS), (_steps, _USUAL_STEPS))
+    for find, values in kinds:
         for stage in stages:
             for size in map(schedule.facts.simplify, find(stage, sizes)):
                 if isinstance(size, Var) and size not in stage.roots_of and (value := sizes.pin(size, values)):
@@ -61,3 +64,12 @@ def _matrices(stage: Stage, sizes: SizeQuestions) -> Iterator[Expr]:
     shared = any(not read.free >= {*stage.axes} for read in reads(*stage.bodies) if stage.spans[0].var in read.free)
     if shared and sizes.few_and_long(make.maximum(columns, depth), SHORT_ROW, make.product([*outer, rows]), MANY_ROWS):
         yield from (depth, columns, rows) if outer and sizes.at_most(rows, SHORT_ROW) else (depth, columns)
+
+
+def _steps(stage: Stage, sizes: SizeQuestions) -> Iterator[Expr]:
+    """The steps at which a large map reads along rows. If such a one is known, whole vectors are loaded."""
+    is_map = isinstance(stage.op, Compute) and stage.axes and not stage.spans
+    for read in [read for read in reads(*stage.bodies) if read.args and read.args[-1].pure] if is_map else ():
+        linear = Poly.of(read.args[-1]).linear_in(stage.axes[-1])
+        if linear and linear[0].constant is None and not sizes.at_most(make.product(stage.shape), 16 * MANY_ROWS):
+            yield linear[0].to_expr()

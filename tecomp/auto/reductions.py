@@ -195,6 +195,8 @@ def _across(loops: StageLoops, read: Access, order: Sequence[Var], run: Sequence
     sizes, depth, width = loops.sizes, loops.volume(loops.reducing), loops.lanes * _accumulators(loops)
     if loops.ranges_from_data:
         return _across_in_blocks(loops, order, run, width)
+    if _shares_weights(loops, read, order, run):
+        return _filter_rows(loops, order, run)
     if _is_written_out(loops):
         is_long = depth is ONE and not sizes.at_most(loops.volume(run), 4 * width)
         return _across_at_once(loops, order, run, width if is_long else loops.lanes)
@@ -207,6 +209,28 @@ def _across(loops: StageLoops, read: Access, order: Sequence[Var], run: Sequence
     if sizes.at_most(depth, _WINDOW, default=window):
         return _across_at_once(loops, order, run, width)
     return _across_in_blocks(loops, order, run, width)
+
+
+def _shares_weights(loops: StageLoops, read: Access, order: Sequence[Var], run: Sequence[Var]) -> bool:
+    """Whether it is a small filter that slides down the rows too, as in a depthwise convolution."""
+    has_weights = any(x.uses(loops.reducing) and not x.uses([*order[-1:], *run]) for x in loops.reads)
+    is_small = 1 < (make.constant(loops.volume(loops.reducing)) or 0) <= _WINDOW
+    if not (order and has_weights and is_small and shares_loads(loops) and read.is_window(order[-1:], loops.reducing)):
+        return False
+    return not loops.sizes.at_most(loops.size[order[-1]], SHARING_ROWS - 1)
+
+
+def _filter_rows(loops: StageLoops, order: Sequence[Var], run: Sequence[Var]) -> None:
+    """A few rows at a time: their chains overlap, and each weight serves them all."""
+    stage, tasks = loops.stage, loops.leaves(order[:-1])
+    tiles, row = stage.split(loops.leaf[order[-1]], SHARING_ROWS)
+    steps, vector = stage.split(loops.merge(run), loops.lanes)
+    window = loops.leaves(loops.reducing)
+    loops.arrange([*tasks, tiles, steps, *window, row, vector])
+    for leaf in (*(window if _is_written_out(loops) else window[-1:]), row):
+        stage.unroll(leaf)
+    stage.vectorize(vector)
+    loops.share([*tasks, tiles])
 
 
 def _strips(

@@ -1,8 +1,8 @@
 """Gives each nest of bounded loops a fast version for the common case, and keeps the general one for the edges.
 
 In the common case every vector is full, every guarded read is taken, and no subscript wraps around or is clamped
-between one lane and the next. The test for it moves as far out as it can, and a loop whose first steps all pass
-it is split in two.
+between one lane and the next. The test for it moves as far out as it can, and a loop is split where its
+steps begin and cease to pass it.
 """
 
 from __future__ import annotations
@@ -71,18 +71,35 @@ def _visit(stmt: Stmt, unbounded: frozenset[Var]) -> Block | _Versions:
     fixed = [slack for slack in inner.slacks if stmt.var not in slack.free]
     if len(fixed) == len(inner.slacks):
         return _Versions(fixed, (common,), (general,))
-    count = stmt.extent
+    return _in_runs(stmt, inner, fixed) or (replace(stmt, body=inner.block()),)
+
+
+def _in_runs(loop: For, inner: _Versions, fixed: Sequence[Poly]) -> Block | None:
+    """The loop as one run of common steps, with the others before and after it. `fixed` slacks are those of all."""
+    first, count = make.expr(0), loop.extent
     for slack in inner.slacks:
-        linear = slack.linear_in(stmt.var)
+        linear = slack.linear_in(loop.var)
         slope = linear[0].constant if linear else None
-        if linear is None or slope is None or slope > 0 or not stmt.extent.pure:
-            return (replace(stmt, body=inner.block()),)
-        if slope:
-            count = make.minimum(make.sub(make.floordiv(linear[1].to_expr(), -slope), make.sub(stmt.start, 1)), count)
-    steps = Var(f"{stmt.var.name}.common", nonnegative=True)
+        if linear is None or slope is None or not loop.extent.pure:
+            return None
+        steps = make.floordiv(linear[1].to_expr(), abs(slope) or 1)
+        if slope < 0:
+            count = make.minimum(make.sub(steps, make.sub(loop.start, 1)), count)
+        elif slope > 0:
+            first = make.maximum(make.sub(make.sub(0, steps), loop.start), first)
+    stop, before = Var(f"{loop.var.name}.common", nonnegative=True), Var(f"{loop.var.name}.first", nonnegative=True)
     count = make.select(make.all_of([make.le(0, slack.to_expr()) for slack in fixed]), make.maximum(count, 0), 0)
-    rest = replace(general, start=make.add(stmt.start, steps), extent=make.sub(stmt.extent, steps))
-    return (Let(steps, count), replace(common, extent=steps), rest)
+
+    def run(body: Block, begin: Expr, end: Expr) -> For:
+        return replace(loop, body=body, start=make.add(loop.start, begin), extent=make.sub(end, begin))
+
+    if first is ZERO:
+        return Let(stop, count), run(inner.common, ZERO, stop), run(inner.general, stop, loop.extent)
+    side = Var("side", nonnegative=True)  # one copy of the general version serves both ends
+    is_start, begin, end = make.eq(side, 0), Var("begin", nonnegative=True), Var("end")
+    ends = Let(begin, make.select(is_start, 0, stop)), Let(end, make.select(is_start, before, loop.extent))
+    sides = (*ends, run(inner.general, begin, end), If(is_start, (run(inner.common, before, stop),)))
+    return Let(stop, count), Let(before, make.minimum(first, stop)), For(side, Const(2), sides)
 
 
 class _Nest:
