@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tecomp.auto import estimates
 from tecomp.auto.amounts import Amount, either, larger
 from tecomp.auto.estimates import loading
-from tecomp.auto.machine import Cycles, strip
+from tecomp.auto.machine import CHAINS, Cycles, strip
 from tecomp.auto.questions import constant_product
 from tecomp.auto.stage_loops import Access, StageLoops
 from tecomp.ir import dtypes, make
@@ -273,7 +273,11 @@ def _across_in_blocks(
     tasks, (*strips, steps), vector = _strips(loops, order, run, width)
     blocks, rows = stage.split(last, _STREAMS if streaming else terms)
     inner = [*outer, blocks, steps] if streaming else [steps, *outer, blocks]
-    loops.arrange([*tasks, *strips, *inner, rows, *loops.leaves(window), vector])
+    is_one_chain = 1 < width <= loops.lanes and not (window or loops.ranges_from_data or _seeks_position(loops))
+    rows, *chain = stage.split(rows, CHAINS) if is_one_chain and _accumulators(loops) >= CHAINS else [rows]
+    loops.arrange([*tasks, *strips, *inner, rows, *chain, *loops.leaves(window), vector])
+    for leaf in chain:
+        stage.interleave(leaf)
     stage.accumulate_at(inner[-1])
     depth = loops.volume(loops.reducing)
     if needs_blocks(loops) and (loops.ranges_from_data or not loops.sizes.at_most(depth, BLOCK_TERMS * _STREAMS)):

@@ -54,7 +54,9 @@ def _contenders(loops: StageLoops, found: Contraction, candidates: list[Choice])
         in_place = [each for each in tiles if not each.packs and each.vectors > 1]
         return [usual, *in_place] if in_place else candidates
     tall = [each for each in tiles if each.packs or each.rows > SHARING_ROWS]
-    return [usual, *tall, *[each for each in own if isinstance(each, Planes)]]
+    is_turned = all(read.is_contiguous(found.rows[-1]) for read in found.row_reads)  # so its rows would fill lanes
+    turned = [each for each in candidates if isinstance(each, Tiles) and each.found != found][:is_turned]
+    return [usual, *tall, *turned, *[each for each in own if isinstance(each, Planes)]]
 
 
 def _tilings(loops: StageLoops, found: Contraction) -> list[Choice]:
