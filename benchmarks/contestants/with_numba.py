@@ -64,11 +64,27 @@ def row_sums(a):
     return sums
 
 
-_LOOPS = {loops.__name__: loops for loops in (matmul, min_plus, l1_distances, strided_slice, stencil, row_sums)}
+def lennard_jones(x):
+    forces, real = np.empty_like(x), x.dtype.type
+    for i in prange(len(x)):
+        east = north = up = real(0)
+        for j in range(len(x)):
+            a, b, c = x[i, 0] - x[j, 0], x[i, 1] - x[j, 1], x[i, 2] - x[j, 2]
+            inverse = real(1) / (a * a + b * b + c * c + real(0.5))
+            cube = inverse * inverse * inverse
+            size = (real(2) * cube * cube - cube) * inverse
+            east, north, up = east + size * a, north + size * b, up + size * c
+        forces[i, 0], forces[i, 1], forces[i, 2] = east, north, up
+    return forces
+
+
+_LOOPS = {
+    loops.__name__: loops for loops in (matmul, min_plus, l1_distances, strided_slice, stencil, row_sums, lennard_jones)
+}
 
 
 def prepare(work, arrays, output):
     if work.kind not in _LOOPS or "float16" in work.dtype:
         return None
-    function = numba.njit(_LOOPS[work.kind], parallel=True, fastmath=True)
+    function = numba.njit(_LOOPS[work.kind], parallel=True, fastmath=True, error_model="numpy")
     return lambda: function(*arrays)

@@ -29,7 +29,7 @@ _LONGEST_ROW = 16384  # elements; a longer one would leave the cache before its 
 
 
 def prefetch(block: Block) -> Block:
-    return map_statements(block, lambda stmt: (_next_row(_next_panel(_next_tile(stmt))),))
+    return map_statements(block, lambda stmt: (_next_row(_next_band(_next_panel(_next_tile(stmt)))),))
 
 
 def _lines(load: Load, first: Expr, width: int) -> list[Prefetch]:
@@ -108,6 +108,31 @@ def _shares(step: Stmt, turns: For, depth: Sequence[For], panel: Var) -> Iterato
             yield Prefetch(load.buffer, (at,))
             if width * dtypes.itemsize(load.dtype) > LINE_BYTES:
                 yield Prefetch(load.buffer, (make.add(at, make.floordiv(share, 2)),))
+
+
+def _next_band(bands: Stmt) -> Stmt:
+    """The tiles along a band share its few rows, so only the first would wait for memory. Instead, each tile asks for
+    one row of the next band."""
+    if not isinstance(bands, For) or bands.kind != "serial":
+        return bands
+
+    def hinted(stmt: Stmt, tiles: For | None) -> Stmt:
+        if tiles and isinstance(stmt, For) and stmt.kind == "serial" and len(stmt.body) == 1:
+            return replace(stmt, body=(*_band_rows(stmt.body[0], stmt.var, tiles.var, bands.var), *stmt.body))
+        tiles = tiles or (stmt if isinstance(stmt, For) else None)
+        return with_blocks(stmt, lambda block: tuple([hinted(each, tiles) for each in block]))
+
+    return replace(bands, body=tuple([hinted(stmt, None) for stmt in bands.body]))
+
+
+def _band_rows(step: Stmt, depth: Var, tile: Var, band: Var) -> Iterator[Prefetch]:
+    """For one step of a register tile whose columns are packed, and whose rows are read in place."""
+    if isinstance(step, For) and any(load.buffer.scope == "scratch" for load, _ in _row_loads(step)):
+        ahead = {band: make.add(band, 1), step.var: make.minimum(tile, step.bound - 1)}
+        for load in _plain_loads(all_expressions(step.body)):
+            is_row = load.buffer.scope == "argument" and load.free >= {step.var, band} and tile not in load.free
+            if is_row and Poly.of(load.args[0]).slope(depth) == 1:
+                yield Prefetch(load.buffer, (substitute(load.args[0], ahead),))
 
 
 def _next_row(rows: Stmt) -> Stmt:
