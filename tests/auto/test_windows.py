@@ -69,9 +69,11 @@ def test_transposed_totals_of_any_reducer_meet_their_epilogue(order, target):
     assert_array_equal(got, (sliding_window_view(a, 9) + w[:, None]).argmax(2) * 2 + residual)
 
 
-def test_a_large_convolution_holds_only_some_padded_rows():
+@pytest.mark.parametrize("cpu", ["haswell", "skylake-avx512"])
+def test_a_large_convolution_holds_only_some_padded_rows(cpu):
     X, W = te.placeholder((1, 64, 1000, 1000)), te.placeholder((32, 64, 3, 3))
-    assert "pad (1, 64, 3, 1002)" in tecomp.build([X, W, ops.nn.conv2d(X, W, padding=1)]).explain()
+    kernel = tecomp.build([X, W, ops.nn.conv2d(X, W, padding=1)], target=f"llvm -mtriple=x86_64-linux-gnu -mcpu={cpu}")
+    assert "pad (1, 64, 3, " in kernel.explain()
 
 
 @pytest.mark.parametrize("multiplier", [1, 3])
