@@ -116,7 +116,7 @@ def race(options):
 
 def wider(options):
     """Other shapes, layouts, dtypes and kinds of work, as whole-tensor code."""
-    return _contest("wider", "ops", ("numpy", "torch", "jax"), WIDER, options)
+    return _contest("wider", "ops", ("numpy", "torch", "jax", "numba"), WIDER, options)
 
 
 def random(options):

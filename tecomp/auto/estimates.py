@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
 from tecomp.auto.amounts import Amount, either
+from tecomp.auto.budgets import MARGIN
 from tecomp.auto.machine import Cycles, cycles_of
 from tecomp.auto.stage_loops import Access, StageLoops
 from tecomp.ir.expr import Var
@@ -22,7 +23,6 @@ class Candidate(Protocol):
         """Give the directives. They are right at every size."""
 
 
-_MARGIN = 0.95  # another must beat the first by more than estimates err, to be worth a variant of its own
 C = TypeVar("C", bound=Candidate)
 
 
@@ -32,7 +32,7 @@ def quickest(loops: StageLoops, candidates: Sequence[C], contenders: Sequence[C]
         return contenders[0]
     cost = cycles_of(loops.target)
     usual, *others = [each.cycles(loops, cost) for each in contenders]
-    return contenders[loops.sizes.least([usual * _MARGIN - cost.task, *others])]
+    return contenders[loops.sizes.least([usual * MARGIN - cost.task, *others])]
 
 
 def loading(cost: Cycles, reads: Sequence[Access], axis: Var, lanes: int, masked: bool = False) -> float:

@@ -7,9 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Protocol
 
+from tecomp.auto.budgets import MOST_STAGES
 from tecomp.auto.contractions.choice import chunk_for_threads
-from tecomp.auto.contractions.sides import find_contraction
+from tecomp.auto.contractions.sides import TILE_ROWS, find_contraction
 from tecomp.auto.inlining import ReadSite
+from tecomp.auto.machine import FAR_ELEMENTS, LOOP_WORK, NEAR_ELEMENTS, TASK, TASKS
 from tecomp.auto.questions import constant_product
 from tecomp.auto.reductions import main_read
 from tecomp.auto.stage_loops import StageLoops
@@ -19,16 +21,12 @@ from tecomp.ir.graph import Compute
 from tecomp.ir.traverse import reads
 from tecomp.schedule.stage import Place, Stage
 
-_MOST_STAGES = 32
-_CONTRACTION_ROWS = 96  # of a tile; each tile packs the other operand again, and must itself stay near the cache
-_LARGE_OPERAND = 1 << 16  # elements; more would push the rows of a tile out of the second cache
-_SHORT_ROW = 128  # elements; shorter rows go several at a time
-_SHORT_ROWS = 32
-_FEW_ROWS = 7  # too few to share among threads, if they are long
-_LONG_ROW = 1 << 16
-_PADDING_COST = 8  # instructions
-_HALO_ROW = 1024  # elements; a block has too few longer rows to repeat any
-_HALO_VOLUME = 1 << 22  # elements; a smaller map is faster whole
+_CONTRACTION_ROWS = 16 * TILE_ROWS  # of a group; each packs the other operand again, and must stay near the cache
+_SHORT_ROW = TASK // TASKS  # elements; shorter rows go several at a time
+_SHORT_ROWS = TASK // _SHORT_ROW
+_FEW_ROWS = TASKS // 4 - 1  # too few to share among threads, if they are long
+_HALO_ROW = TASK // 4  # elements; a block has too few longer rows to repeat any
+_HALO_VOLUME = FAR_ELEMENTS  # a smaller map is faster whole
 
 
 ReadSites = Mapping[Stage, Sequence[ReadSite]]  # where each stage that is not inlined is read, consumers first
@@ -59,7 +57,7 @@ class LoopTraits(Traits):
         return find_contraction(self._works[stage]) is not None
 
     def is_cheap(self, stage: Stage) -> bool:
-        return self._works[stage].cost <= _PADDING_COST
+        return self._works[stage].cost <= LOOP_WORK
 
 
 def fuse_rows(
@@ -90,7 +88,7 @@ def row_groups(
         if root in taken or root.stepped or root.carry or not isinstance(root.op, Compute):
             continue
         group, waiting, seen = RowGroup(root, traits), sorted(sources[root]), set(sources[root])
-        while waiting and len(group.shared) < _MOST_STAGES:
+        while waiting and len(group.shared) < MOST_STAGES:
             stage = stages[heapq.heappop(waiting)]
             if stage not in stored and group.admit(stage, sites[stage]):
                 for position in sources[stage] - seen:
@@ -182,7 +180,7 @@ class RowGroup:
     def _shares_operand(self, stage: Stage, rows: Sequence[Var]) -> bool:
         """Whether a large operand of fixed size is the same for all rows."""
         sizes = [constant_product(read.tensor.shape) for read in reads(*stage.bodies) if read.free.isdisjoint(rows)]
-        return any(size is not None and size > _LARGE_OPERAND for size in sizes)
+        return any(size is not None and size > NEAR_ELEMENTS for size in sizes)
 
     def may_pay(self) -> bool:
         """At some sizes. A contraction that only reads the others is faster whole."""
@@ -209,7 +207,7 @@ def _pays(group: RowGroup, stage_loops: Mapping[Stage, StageLoops]) -> bool:
         inner = [axis for axis in stage_loops[stage].size if axis not in shared]
         if any(map(read.is_contiguous, shared)) and read.uses(inner):
             return False  # rows would cut across its memory
-    return not root.sizes.few_and_long(rows, _FEW_ROWS, _row_length(group, stage_loops), _LONG_ROW)
+    return not root.sizes.few_and_long(rows, _FEW_ROWS, _row_length(group, stage_loops), NEAR_ELEMENTS)
 
 
 def _share_rows(group: RowGroup, stage_loops: Mapping[Stage, StageLoops]) -> None:
@@ -219,7 +217,7 @@ def _share_rows(group: RowGroup, stage_loops: Mapping[Stage, StageLoops]) -> Non
     tile = 1
     if group.contractions:
         tile = _CONTRACTION_ROWS
-        tiles, rows = group.root.spread(last, tile, 12, 24, outer)
+        tiles, rows = group.root.spread(last, tile, 2 * TILE_ROWS, 4 * TILE_ROWS, outer)
     elif root.sizes.at_most(_row_length(group, stage_loops), _SHORT_ROW):
         tile = _SHORT_ROWS
         tiles, rows = group.root.split(last, tile)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from tecomp.arith.conditions import DIVISIONS
 from tecomp.arith.polynomial import Poly
+from tecomp.auto.budgets import MOST_DIVISIONS, MOST_NODES, MOST_REPEATS, MOST_SITES
+from tecomp.auto.machine import LOOP_WORK, MEMORY_PASS
 from tecomp.auto.stage_loops import node_cost
 from tecomp.errors import ScheduleError
 from tecomp.ir.expr import ONE, ZERO, Call, Checked, Expr, Read, Reduce, Select, Var
@@ -20,13 +22,8 @@ from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
 
 # What an element may cost, in instructions beyond the load that storing it would need, and still be computed again.
-_REPEATED_COST = 3
-_PACKED_COST = 14  # as an operand of a contraction, which evaluates it once for many uses
-_STENCIL_COST = 48  # for all the further times that one map reads it: about what a pass through memory costs
-_MOST_REPEATS = 4
-_MOST_SITES = 64
-_MOST_NODES = 600  # inlined into one stage; LLVM's time grows faster than the length of a loop's body
-_MOST_DIVISIONS = 8  # in the subscripts of one read; each reshape nests some, and proofs slow with their depth
+_REPEATED_COST = LOOP_WORK // 3  # instructions that cost less to repeat than a loop of their own
+_PACKED_COST = MEMORY_PASS // 3  # as an operand of a contraction, which evaluates it once for many uses
 
 
 class ReadSite(NamedTuple):
@@ -128,9 +125,9 @@ class _Inliner:
 
     def _is_worth_inlining(self, stage: Stage, sites: Sequence[ReadSite]) -> bool:
         extra, guarded = self.profiles[stage].cost - 1, self.profiles[stage].guarded
-        if len(sites) > _MOST_SITES or any(self.grown[site.host] + self.length[stage] > _MOST_NODES for site in sites):
+        if len(sites) > MOST_SITES or any(self.grown[site.host] + self.length[stage] > MOST_NODES for site in sites):
             return False
-        if any(_divisions(site.indices) >= _MOST_DIVISIONS for site in sites) and _divisions(stage.bodies):
+        if any(_divisions(site.indices) >= MOST_DIVISIONS for site in sites) and _divisions(stage.bodies):
             return False
         if is_view(stage):
             self._pass_on_uses(stage)
@@ -145,13 +142,13 @@ class _Inliner:
         if len(sites) == 1 and not repeated:
             return True
         is_stencil = not repeated and all(site.host is sites[0].host and not site.reducing for site in sites)
-        if is_stencil and not guarded and self.profiles[stage].light and (len(sites) - 1) * extra <= _STENCIL_COST:
+        if is_stencil and not guarded and self.profiles[stage].light and (len(sites) - 1) * extra <= MEMORY_PASS:
             return True
         if repeated and self.profiles[stage].finishes:
             return False
         packed = len(sites) == 1 and sites[0].reducing and len(sites[0].host.axes) > 1
         spreads = self.profiles[stage].spreads and not repeated
-        return len(sites) <= _MOST_REPEATS and extra <= (_PACKED_COST if packed or spreads else _REPEATED_COST)
+        return len(sites) <= MOST_REPEATS and extra <= (_PACKED_COST if packed or spreads else _REPEATED_COST)
 
     def _pass_on_uses(self, view: Stage) -> None:
         for source in [self.schedule.producers[tensor] for tensor in view.inputs if tensor in self.schedule.producers]:

@@ -1,6 +1,8 @@
 """The machine that the scheduler plans for: what each kind of step costs on a core, beside what `Target` says.
 
-`scripts/fit_machine.py` fits the costs to the measured times of all candidates.
+`scripts/fit_machine.py` fits the costs to the measured times of all candidates. Each size of a block, a tile or a task
+is derived from one of the properties here, or is in `budgets.py`. The properties hold for common cores, within a factor
+of two, and were set by hand.
 """
 
 from __future__ import annotations
@@ -10,6 +12,17 @@ from typing import NamedTuple
 from tecomp.target import Target
 
 CHAINS = 4  # independent sums that keep an adder busy
+OVERLAP = 300  # instructions that a core has in flight
+LOOP_WORK = 10  # instructions in a loop's step, beside which the loop's own still count
+SHORT_FORMULA = 24  # instructions whose temporaries leave registers for several totals
+MEMORY_PASS = 48  # instructions that take as long as storing a vector to memory and loading it again
+STREAMS = 8  # rows that the prefetcher follows side by side
+STREAM_RUN = 2048  # neighbouring elements over which it reaches its full speed
+NEAR_LINES = 512  # that the first cache holds
+NEAR_ELEMENTS = 1 << 16  # that stay in the second cache while other data passes through it
+FAR_ELEMENTS = 1 << 22  # that stay in the last
+TASK = 4096  # cheap elements that repay handing a task to a thread
+TASKS = 32  # that keep all threads evenly busy
 
 
 class Cycles(NamedTuple):

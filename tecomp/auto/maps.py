@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from tecomp.auto import estimates
 from tecomp.auto.amounts import Amount
+from tecomp.auto.budgets import BLOCK_TERMS, MOST_SITES, USUAL_ROWS
 from tecomp.auto.estimates import Candidate, loading
-from tecomp.auto.machine import Cycles
+from tecomp.auto.machine import CHAINS, LOOP_WORK, OVERLAP, SHORT_FORMULA, TASK, Cycles
 from tecomp.auto.squares import squares_for
 from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir import dtypes, make
@@ -17,22 +18,18 @@ from tecomp.ir.graph import Scatter
 from tecomp.ir.traverse import walk
 from tecomp.schedule.stage import independent_axes
 
-SHORT_ROW = 4  # elements, which would leave most lanes idle
-MANY_ROWS = 4096
-_LONGEST_STACK = 64  # elements of a row that is written out
-_CHUNK = 4096  # elements of a long row in one task
-_CHEAP = 10  # instructions
-_NARROW_TERMS = 512  # that a float32 total can take before its error nears 1e-5
-_LONG_ROW = 8 * _CHUNK
+SHORT_ROW = max(USUAL_ROWS)  # elements, which would leave most lanes idle
+_NARROW_TERMS = 4 * BLOCK_TERMS  # that a scatter adds to a float32 total; most totals get far fewer
+_LONG_ROW = 8 * TASK  # elements, which are worth cutting into tasks
 
 
 def _vectors_per_step(loops: StageLoops, axis: Var) -> int:
     """Several hide the loop's own instructions, and the latency of a long formula, until they crowd the registers."""
-    if loops.cost <= 2 * _CHEAP and any(axis in condition.free for condition in _seams(loops)):
+    if loops.cost <= SHORT_FORMULA and any(axis in condition.free for condition in _seams(loops)):
         return 1  # any step that meets a seam takes the slow way for all its vectors
     if all(read.is_contiguous(axis) or not read.uses([axis]) for read in loops.reads):
-        return 4 if loops.cost <= 60 else 2 if loops.cost <= 150 else 1
-    return 4 if loops.cost <= _CHEAP else 2 if loops.cost <= 24 else 1
+        return CHAINS if loops.cost <= OVERLAP // (CHAINS + 1) else 2 if loops.cost <= OVERLAP // 2 else 1
+    return CHAINS if loops.cost <= LOOP_WORK else 2 if loops.cost <= SHORT_FORMULA else 1
 
 
 def _seams(loops: StageLoops) -> list[Expr]:
@@ -49,7 +46,7 @@ def is_short(loops: StageLoops, axes: Sequence[Var]) -> bool:
 def _is_stacked(loops: StageLoops, row: Sequence[Var]) -> bool:
     """Whether a row's elements have formulas of their own, so many that a vector along it would blend too long."""
     length = make.constant(loops.volume(row))
-    if len(row) > 1 or length is None or length > _LONGEST_STACK:
+    if len(row) > 1 or length is None or length > MOST_SITES:
         return False
     return sum([condition.free == {*row} for condition in _seams(loops)]) >= min(loops.lanes, length) // 2
 
@@ -104,13 +101,13 @@ class Rows(NamedTuple):
             _across_rows(loops, outer, run)
             return
         row = loops.merge(run)
-        if outer and loops.cost <= _CHEAP and loops.sizes.few_and_long(length, SHORT_ROW, count, MANY_ROWS):
+        if outer and loops.cost <= LOOP_WORK and loops.sizes.few_and_long(length, SHORT_ROW, count, TASK):
             tasks, rows = loops.tasks_and_rows(outer, run)
             loops.arrange([*tasks, *rows, row])
             loops.share(tasks)
             return
         if loops.is_threaded and not (outer and loops.sizes.at_most(length, _LONG_ROW, default=True)):
-            chunks, row = stage.split(row, _CHUNK)
+            chunks, row = stage.split(row, TASK)
             tasks, rows = [*loops.leaves(outer), chunks], []
         else:
             tasks, rows = loops.tasks_and_rows(outer, run)
@@ -126,7 +123,7 @@ class Rows(NamedTuple):
 
 def _across_rows(loops: StageLoops, outer: Sequence[Var], row: Sequence[Var]) -> None:
     """Each lane takes one short row, as of the coordinates of a point."""
-    stage, (tasks, rows) = loops.stage, loops.chunks(outer, _CHUNK)
+    stage, (tasks, rows) = loops.stage, loops.chunks(outer, TASK)
     steps, vector = stage.split(rows, loops.lanes)
     element = loops.merge(row)
     loops.arrange([*tasks, steps, element, vector])

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tecomp.arith.polynomial import Poly
-from tecomp.auto.maps import MANY_ROWS, SHORT_ROW
+from tecomp.auto.budgets import USUAL_ROWS, USUAL_STEPS, USUAL_WINDOWS
+from tecomp.auto.machine import NEAR_ELEMENTS, TASK
+from tecomp.auto.maps import SHORT_ROW
 from tecomp.auto.questions import Decide, SizeQuestions
 from tecomp.ir import dtypes, make
 from tecomp.ir.expr import Const, Expr, Var
@@ -14,14 +16,10 @@ from tecomp.ir.traverse import reads
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
 
-_USUAL_WINDOWS = (3, 1, 5, 7, 2)
-_USUAL_STEPS = (1, 2, 3, 4, -1)
-_USUAL_ROWS = (3, 2, 4, 1)
-
 
 def pin_sizes(schedule: Schedule, stages: Sequence[Stage], decide: Decide) -> None:
     sizes, stages = SizeQuestions(schedule.facts, decide), [stage for stage in stages if not stage.scheduled]
-    kinds = ((_windows, _USUAL_WINDOWS), (_rows, _USUAL_ROWS), (_matrices, _USUAL_ROWS), (_steps, _USUAL_STEPS))
+    kinds = ((_windows, USUAL_WINDOWS), (_rows, USUAL_ROWS), (_matrices, USUAL_ROWS), (_steps, USUAL_STEPS))
     for find, values in kinds:
         for stage in stages:
             for size in map(schedule.facts.simplify, find(stage, sizes)):
@@ -36,7 +34,7 @@ def bound_rows(schedule: Schedule, stages: Sequence[Stage], decide: Decide, vect
         tensors += stage.outputs if not stage.spans else stage.inputs if len(stage.inputs) == 1 else ()
     for shape, dtype in dict.fromkeys([(tensor.shape, tensor.dtype) for tensor in tensors if len(tensor.shape) > 1]):
         row, lanes = schedule.facts.simplify(shape[-1]), vector_bytes // dtypes.itemsize(dtypes.working(dtype))
-        if isinstance(row, Var) and sizes.few_and_long(row, lanes, make.product(shape[:-1]), MANY_ROWS):
+        if isinstance(row, Var) and sizes.few_and_long(row, lanes, make.product(shape[:-1]), TASK):
             schedule.facts = schedule.facts.assuming(make.le(row, lanes))
 
 
@@ -52,7 +50,7 @@ def _rows(stage: Stage, sizes: SizeQuestions) -> Iterator[Expr]:
     """The lengths of the many short rows that a map reads or writes."""
     tensors = (*stage.outputs, *stage.inputs) if isinstance(stage.op, Compute) and not stage.spans else ()
     for *outer, row in [tensor.shape for tensor in tensors if len(tensor.shape) > 1]:
-        if sizes.few_and_long(row, SHORT_ROW, make.product(outer), MANY_ROWS):
+        if sizes.few_and_long(row, SHORT_ROW, make.product(outer), TASK):
             yield row
 
 
@@ -62,7 +60,7 @@ def _matrices(stage: Stage, sizes: SizeQuestions) -> Iterator[Expr]:
         return
     (*outer, rows, columns), (depth,) = stage.shape, sizes.of_reduction(stage)
     shared = any(not read.free >= {*stage.axes} for read in reads(*stage.bodies) if stage.spans[0].var in read.free)
-    if shared and sizes.few_and_long(make.maximum(columns, depth), SHORT_ROW, make.product([*outer, rows]), MANY_ROWS):
+    if shared and sizes.few_and_long(make.maximum(columns, depth), SHORT_ROW, make.product([*outer, rows]), TASK):
         yield from (depth, columns, rows) if outer and sizes.at_most(rows, SHORT_ROW) else (depth, columns)
 
 
@@ -71,5 +69,5 @@ def _steps(stage: Stage, sizes: SizeQuestions) -> Iterator[Expr]:
     is_map = isinstance(stage.op, Compute) and stage.axes and not stage.spans
     for read in [read for read in reads(*stage.bodies) if read.args and read.args[-1].pure] if is_map else ():
         linear = Poly.of(read.args[-1]).linear_in(stage.axes[-1])
-        if linear and linear[0].constant is None and not sizes.at_most(make.product(stage.shape), 16 * MANY_ROWS):
+        if linear and linear[0].constant is None and not sizes.at_most(make.product(stage.shape), NEAR_ELEMENTS):
             yield linear[0].to_expr()

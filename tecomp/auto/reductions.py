@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from tecomp.auto import estimates
 from tecomp.auto.amounts import Amount, either, larger
+from tecomp.auto.budgets import BLOCK_TERMS, POSITION_BLOCK, UNROLLED_COST
 from tecomp.auto.estimates import loading
-from tecomp.auto.machine import CHAINS, Cycles, strip
+from tecomp.auto.machine import CHAINS, SHORT_FORMULA, STREAMS, TASK, TASKS, Cycles, strip
 from tecomp.auto.questions import constant_product
 from tecomp.auto.stage_loops import Access, StageLoops
 from tecomp.ir import dtypes, make
@@ -16,18 +17,12 @@ from tecomp.ir.expr import ONE, Var
 from tecomp.schedule.restaging import rfactor
 from tecomp.schedule.stage import Stage
 
-# A float32 accumulator takes about this many terms before its error nears 1e-5, and so does a total of such blocks.
-BLOCK_TERMS = 128
-SHARING_ROWS = 4  # outputs that use one load of a shared operand
-_SHORT_VECTORS = 8  # so few terms need only one accumulator
-_WINDOW = 64  # steps of a reduction that needs no blocks
-_UNROLLED_COST = 108  # instructions for all the terms of one vector, if they are to be written out
-_STREAMS = 8  # rows that are read side by side; more would defeat the prefetcher
-_CHUNK = 16384  # elements of a long reduction in one task
-_POSITION_BLOCK = 1 << 20  # steps within which positions are counted in 32 bits
-_FEW_OUTPUTS = 16
-_SHORT_ROW = 256  # outputs that are not worth cutting into strips
-_FEW_COLUMNS = 4096
+SHARING_ROWS = CHAINS  # outputs that use one load of a shared operand
+_SHORT_VECTORS = 2 * CHAINS  # so few terms need only one accumulator
+_WINDOW = BLOCK_TERMS // 2  # steps of a reduction that needs no blocks
+_CHUNK = 4 * TASK  # elements of a long reduction in one task, which stores none of them
+_FEW_OUTPUTS = TASKS // 2
+_SHORT_ROW = TASK // _FEW_OUTPUTS  # outputs that are not worth cutting into strips
 
 
 def needs_blocks(loops: StageLoops) -> bool:
@@ -100,7 +95,7 @@ class Across(NamedTuple):
         lanes, axis, depth = self.lanes, self.run[-1], loops.steps(loops.reducing)
         full, cut = [Amount.of(_term(loops, cost, axis, lanes, masked)) for masked in (False, True)]
         if not _is_written_out(loops):
-            wait = either(depth.at_most(2 * _STREAMS), 0, cost.latency * min(loops.combining, 2))
+            wait = either(depth.at_most(2 * STREAMS), 0, cost.latency * min(loops.combining, 2))
             full, cut = larger(full + cost.step, wait), larger(cut + cost.step, wait)
         vector = depth * full + (cost.store + cost.loop * (not _is_written_out(loops)))
         edge = loops.if_cut(self.run, lanes, depth * (cut - full) + cost.masked_store)
@@ -123,7 +118,7 @@ def _term(loops: StageLoops, cost: Cycles, axis: Var, lanes: int, masked: bool) 
 
 def _is_written_out(loops: StageLoops) -> bool:
     """Whether all terms of an output are few enough to be unrolled."""
-    return (make.constant(loops.volume(loops.reducing)) or _WINDOW) * (loops.cost + 1) <= _UNROLLED_COST
+    return (make.constant(loops.volume(loops.reducing)) or _WINDOW) * (loops.cost + 1) <= UNROLLED_COST
 
 
 def factor_out(loops: StageLoops, steps: int) -> Stage:
@@ -149,13 +144,14 @@ def chunk_for_threads(loops: StageLoops, chosen: Along | Across) -> int | None:
         return _CHUNK if loops.sizes.few_and_long(outputs, _FEW_OUTPUTS, depth, 2 * _CHUNK, not loops.axes) else None
     if chosen.read.is_window(loops.axes, loops.reducing):
         return None
-    return BLOCK_TERMS if loops.sizes.few_and_long(outputs, _FEW_COLUMNS, depth, 4 * BLOCK_TERMS) else None
+    return BLOCK_TERMS if loops.sizes.few_and_long(outputs, TASK, depth, 4 * BLOCK_TERMS) else None
 
 
 def _accumulators(loops: StageLoops) -> int:
     """Enough to hide the latency of each step."""
     assert loops.formula.reduction is not None
-    return 2 if len(loops.formula.reduction.sources) > 1 + _seeks_position(loops) or loops.cost > 24 else 4
+    has_several_totals = len(loops.formula.reduction.sources) > 1 + _seeks_position(loops)
+    return 2 if has_several_totals or loops.cost > SHORT_FORMULA else CHAINS
 
 
 def shares_loads(loops: StageLoops) -> bool:
@@ -182,7 +178,7 @@ def _along(loops: StageLoops, read: Access, order: Sequence[Var], run: Sequence[
         stage.accumulate_at(blocks)
         stage.widen()
     elif _seeks_position(loops) and total is None:
-        blocks, terms = stage.split(terms, _POSITION_BLOCK)
+        blocks, terms = stage.split(terms, POSITION_BLOCK)
         outer.append(blocks)
         stage.accumulate_at(blocks)
     steps, vector = stage.split(terms, width)
@@ -201,7 +197,7 @@ def _across(loops: StageLoops, read: Access, order: Sequence[Var], run: Sequence
         is_long = depth is ONE and not sizes.at_most(loops.volume(run), 4 * width)
         return _across_at_once(loops, order, run, width if is_long else loops.lanes)
     window = read.is_window(loops.axes, loops.reducing)
-    if not window and not sizes.at_most(depth, 2 * _STREAMS):
+    if not window and not sizes.at_most(depth, 2 * STREAMS):
         width *= 1 if _seeks_position(loops) else 2
         if not sizes.at_most(loops.volume(run), width // 2):
             return _across_in_blocks(loops, order, run, width, streaming=True)
@@ -271,7 +267,7 @@ def _across_in_blocks(
         window.insert(0, axes.pop())
     (*outer, last), terms = loops.leaves(axes), BLOCK_TERMS // (make.constant(loops.volume(window)) or 1)
     tasks, (*strips, steps), vector = _strips(loops, order, run, width)
-    blocks, rows = stage.split(last, _STREAMS if streaming else terms)
+    blocks, rows = stage.split(last, STREAMS if streaming else terms)
     inner = [*outer, blocks, steps] if streaming else [steps, *outer, blocks]
     is_one_chain = 1 < width <= loops.lanes and not (window or loops.ranges_from_data or _seeks_position(loops))
     rows, *chain = stage.split(rows, CHAINS) if is_one_chain and _accumulators(loops) >= CHAINS else [rows]
@@ -280,6 +276,6 @@ def _across_in_blocks(
         stage.interleave(leaf)
     stage.accumulate_at(inner[-1])
     depth = loops.volume(loops.reducing)
-    if needs_blocks(loops) and (loops.ranges_from_data or not loops.sizes.at_most(depth, BLOCK_TERMS * _STREAMS)):
+    if needs_blocks(loops) and (loops.ranges_from_data or not loops.sizes.at_most(depth, BLOCK_TERMS * STREAMS)):
         stage.widen()
     loops.share(tasks)

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from tecomp.auto.amounts import Amount
 from tecomp.auto.estimates import loading, transposing
-from tecomp.auto.machine import Cycles
+from tecomp.auto.machine import NEAR_LINES, Cycles
 from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir import make
 from tecomp.ir.expr import Expr, Var
 
-_TILE_BYTES = 1024  # a side of a tile; its lines of output stay cached while they are part written
+_TILE_BYTES = 2 * NEAR_LINES  # a side of a tile; its lines of output stay cached while they are part written
 
 
 class Squares(NamedTuple):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from tecomp.arith.polynomial import Poly
 from tecomp.auto.amounts import Amount, either
+from tecomp.auto.machine import TASK, TASKS
 from tecomp.auto.questions import SizeQuestions, constant_product
 from tecomp.ir import dtypes, make
 from tecomp.ir.costs import call_cost
@@ -17,13 +19,12 @@ from tecomp.lazy import lazy
 from tecomp.schedule.formula import NEARBY, Formula, stage_facts
 from tecomp.schedule.schedule import Schedule
 from tecomp.schedule.stage import Stage
-from tecomp.target import Target
+from tecomp.target import LINE_BYTES, Target
 
-_APART = 16  # windows that move this far at a step count as separate blocks
-_TASK_ROWS = 64
-_SMALL_PLANE, _MANY_PLANES = 1024, 32  # elements that make a task; and tasks enough for all threads
+_APART = LINE_BYTES // 4  # windows that move this far at a step count as separate blocks
+_TASK_ROWS = math.isqrt(TASK)  # in a task, whose rows have any length
+_SMALL_PLANE = TASK // 4  # elements that make a task
 _NAN_CHECK = 2  # instructions, where `min` and `max` would lose one
-_LEAST_THREADED = 4096  # instructions; a stage known to be smaller gets no parallel loop
 
 
 class Context(NamedTuple):
@@ -199,7 +200,7 @@ class StageLoops:
         outer, rows = self.leaves(planes), self.merge(run)
         if not outer:
             return [rows], []
-        if self.sizes.few_and_long(self.volume([*run, *row]), _SMALL_PLANE, self.volume(planes), _MANY_PLANES):
+        if self.sizes.few_and_long(self.volume([*run, *row]), _SMALL_PLANE, self.volume(planes), TASKS):
             return outer, [rows]
         blocks, rows = self.stage.spread(rows, _TASK_ROWS, 1, 1, outer)
         return [*outer, blocks], [rows]
@@ -213,7 +214,7 @@ class StageLoops:
     @property
     def is_threaded(self) -> bool:
         total = constant_product([self.size[axis] for axis in (*self.axes, *self.reducing)])
-        return self.threads and (total is None or total * (self.cost + 1) >= _LEAST_THREADED * self.lanes)
+        return self.threads and (total is None or total * (self.cost + 1) >= TASK * self.lanes)
 
     def share(self, leaves: Sequence[Var]) -> None:
         """Run these loops, which are the outermost of those arranged, on several threads."""

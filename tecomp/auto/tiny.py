@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import itertools
 
+from tecomp.auto.machine import SHORT_FORMULA, TASK
 from tecomp.auto.maps import SHORT_ROW, is_short
 from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir import make
 from tecomp.ir.expr import Var
 
-_CHUNK = 256  # contractions in a task
-_MOST_COST = 24  # instructions for one term; a dearer one needs vectors more than it needs unrolling
+_CHUNK = TASK // SHORT_ROW**2  # contractions in a task
 
 
 def tiny_axes(loops: StageLoops) -> list[Var]:
-    """The last one or two data axes, if they and the reduction are short, and merge with no longer axis."""
+    """The last one or two data axes, if they and the reduction are short, and merge with no longer axis.
+
+    A long term needs vectors more than it needs unrolling.
+    """
     if (
         not is_short(loops, loops.reducing)
-        or loops.cost > _MOST_COST
+        or loops.cost > SHORT_FORMULA
         or loops.range_variables
         or loops.ranges_from_data
     ):

@@ -5,9 +5,10 @@ from __future__ import annotations
 from tecomp.auto import estimates
 from tecomp.auto.contractions.dots import Dots
 from tecomp.auto.contractions.planes import Planes, plane_of
-from tecomp.auto.contractions.sides import Contraction, in_panels, orientations, panel_width
+from tecomp.auto.contractions.sides import TILE_ROWS, Contraction, in_panels, orientations, panel_width
 from tecomp.auto.contractions.tiles import Tiles, fitted
 from tecomp.auto.contractions.tiling import DEPTH
+from tecomp.auto.machine import MEMORY_PASS, TASK
 from tecomp.auto.reductions import SHARING_ROWS, shares_loads
 from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir import make
@@ -17,10 +18,10 @@ from tecomp.schedule.pairing import byte_factors, can_pair
 from tecomp.schedule.symmetry import is_symmetric
 
 _ROOMY = 8  # tiles along each side, past which edges and packing count for nothing
-_FEW_ROWS = 12  # two tiles' worth, which seldom repay any packing
-_SMALL_OUTPUT = 128 * 128  # elements that are too few to share among threads
-_MIRRORED_WORK = 384  # instructions for one output, below which mirroring it costs more than computing it
-_CHUNK = 1024  # steps of such a contraction in one task
+_FEW_ROWS = 2 * TILE_ROWS  # which seldom repay any packing
+_SMALL_OUTPUT = 4 * TASK  # elements that are too few to share among threads
+_MIRRORED_WORK = 8 * MEMORY_PASS  # instructions for one output, below which mirroring it costs more than computing it
+_CHUNK = 2 * DEPTH  # steps of such a contraction in one task
 
 Choice = Tiles | Planes | Dots
 
@@ -63,9 +64,9 @@ def _tilings(loops: StageLoops, found: Contraction) -> list[Choice]:
     usual = panel_width(loops.target, 1)
     if in_panels(loops, found):
         vectors = min(usual, -(-(make.constant(loops.volume(found.columns)) or 1) // loops.lanes))
-        tall, low = [fitted(loops, found, rows, vectors, packs=False) for rows in (6 if vectors > 1 else 8, 4)]
+        tall, low = [fitted(loops, found, rows, vectors, packs=False) for rows in (TILE_ROWS if vectors > 1 else 8, 4)]
         return [tall, low, *[Planes(tall, plane) for plane in [plane_of(loops, found)] if plane]]
-    common = [(6, usual), (4, max(usual, 3))]
+    common = [(TILE_ROWS, usual), (4, max(usual, 3))]
     if found.has_window_columns(loops):
         packed, in_place = common[:1], [common[1], (8, 1), (2, 4)]
     else:
@@ -80,8 +81,8 @@ def _tilings(loops: StageLoops, found: Contraction) -> list[Choice]:
 def _across_the_output(loops: StageLoops, found: Contraction) -> list[Choice]:
     """For lanes that are not neighbours in the output."""
     usual, plane = panel_width(loops.target, 1), plane_of(loops, found)
-    tilings = [fitted(loops, found, *shape, packs=True) for shape in ((6, usual), (8, 1))]
-    turned = [fitted(loops, found, 6, usual, packs=False)] if _is_in_rows(found) else tilings
+    tilings = [fitted(loops, found, *shape, packs=True) for shape in ((TILE_ROWS, usual), (8, 1))]
+    turned = [fitted(loops, found, TILE_ROWS, usual, packs=False)] if _is_in_rows(found) else tilings
     return [*tilings, *[Planes(tiles, plane) for tiles in turned if plane]]
 
 

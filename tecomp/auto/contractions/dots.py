@@ -5,15 +5,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tecomp.auto.amounts import Amount, larger
+from tecomp.auto.budgets import BLOCK_TERMS
 from tecomp.auto.contractions.sides import Contraction
 from tecomp.auto.estimates import beyond, loading
-from tecomp.auto.machine import Cycles
-from tecomp.auto.reductions import BLOCK_TERMS, SHARING_ROWS, needs_blocks
+from tecomp.auto.machine import NEAR_LINES, Cycles
+from tecomp.auto.reductions import SHARING_ROWS, needs_blocks
 from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir.expr import Var
 
-_MOST_ROWS = 512  # in a task
-_LEAST_ROWS = 16  # in a task that packs the other side anew
+_MOST_ROWS = NEAR_LINES  # in a task
+_LEAST_ROWS = 4 * SHARING_ROWS  # in a task that packs the other side anew
 
 
 class Dots(NamedTuple):

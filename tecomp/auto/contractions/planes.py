@@ -12,7 +12,7 @@ from tecomp.auto.amounts import Amount
 from tecomp.auto.contractions.sides import Contraction, orientations
 from tecomp.auto.contractions.tiles import Tiles
 from tecomp.auto.estimates import transposing
-from tecomp.auto.machine import Cycles
+from tecomp.auto.machine import CHAINS, TASK, Cycles
 from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir import make
 from tecomp.ir.expr import Var
@@ -20,8 +20,8 @@ from tecomp.schedule.formula import Inliner
 from tecomp.schedule.restaging import cache_totals
 from tecomp.schedule.stage import Place
 
-_BLOCK = 1024  # elements of each plane, at most
-_VECTORS = 4  # of planes in a block
+_BLOCK = TASK // 4  # elements of each plane, at most
+_VECTORS = CHAINS  # of planes in a block
 
 
 def plane_of(loops: StageLoops, found: Contraction) -> list[Var]:

@@ -13,6 +13,8 @@ from tecomp.ir.traverse import reads
 from tecomp.schedule.formula import cotangent_product
 from tecomp.target import Target
 
+TILE_ROWS = 6  # of the usual tile, whose totals then take three quarters of the registers
+
 
 class Term(NamedTuple):
     """What it takes to add one term to a vector of totals. Loads aside, all is in instructions or registers."""

@@ -6,23 +6,23 @@ side's are broadcast, a few rows at a time, from the first cache.
 
 from __future__ import annotations
 
+from tecomp.auto.budgets import BLOCK_TERMS, UNROLLED_STEPS
 from tecomp.auto.contractions.sides import Contraction, in_panels
 from tecomp.auto.contractions.tiling import DEPTH, NEAR_COLUMNS, SHALLOW_DEPTH, Tiling
-from tecomp.auto.reductions import BLOCK_TERMS, SHARING_ROWS, needs_blocks
+from tecomp.auto.machine import SHORT_FORMULA, STREAM_RUN, TASK, TASKS
+from tecomp.auto.reductions import SHARING_ROWS, needs_blocks
 from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir import make
 from tecomp.ir.expr import Expr, Var
 from tecomp.schedule.stage import Place
 
 _PANEL_SHARE = 0.5  # of the second cache; rows and totals pass through the rest
-_REPACKED_COLUMNS = 512  # in a panel at least, if rows are packed again for each; it may outgrow that cache
-_WINDOW_DEPTH = 576  # for a convolution: 64 channels of a 3 x 3 window take one visit
-_WINDOW_STEPS = 128  # of the inner reduce axes that are never cut
-_STREAMED_COLUMNS = 2048  # in a task; the prefetcher needs long runs
-_UNROLLED_STEPS = 7  # of a window's row; each adds a whole tile of code
-_MOST_ROWS = 4096  # in a task; a buffer of partial totals is this long
-_TASK_ROWS = 128  # of a task that takes some of the columns
-_DEAR_TERM = 16  # instructions; such a term has work enough to hide its loads in a small tile
+_REPACKED_COLUMNS = STREAM_RUN // 4  # in a panel at least, if rows are packed again for each; it may outgrow that cache
+_WINDOW_DEPTH = DEPTH * 9 // 8  # for a convolution: a power of two of channels of a 3 x 3 window takes one visit
+_WINDOW_STEPS = DEPTH // 4  # of the inner reduce axes that are never cut
+_MOST_ROWS = TASK  # in a task; a buffer of partial totals is this long
+_TASK_ROWS = TASK // TASKS  # of a task that takes some of the columns
+_DEAR_TERM = SHORT_FORMULA * 2 // 3  # instructions; such a term has work enough to hide its loads in a small tile
 
 
 class Tiles(Tiling):
@@ -38,7 +38,7 @@ class Tiles(Tiling):
         blocks, inside, depth = _reduction_blocks(loops, most)
         itemsize = target.vector_bytes // loops.lanes
         panel = max(int(target.l2_bytes * _PANEL_SHARE) // (itemsize * max(depth, most)), tile_columns)
-        panel = _STREAMED_COLUMNS if streams else max(panel, _REPACKED_COLUMNS) if repacks else panel
+        panel = STREAM_RUN if streams else max(panel, _REPACKED_COLUMNS) if repacks else panel
         batch, rows, columns = loops.leaves(found.batch), loops.merge(found.rows), loops.merge(found.columns)
         # A panel that is read in place serves all of a block's rows in turn, while the next one is on its way.
         by_panel = in_panels(loops, found) and loops.is_threaded and not loops.halos
@@ -107,7 +107,7 @@ def _by_image(loops: StageLoops, found: Contraction) -> Contraction:
 def _reduction_blocks(loops: StageLoops, depth: int) -> tuple[Var, list[Var], int]:
     """The loop over blocks of about `depth` steps, the loops inside a block, and how many steps those make."""
     stage = loops.stage
-    order = sorted(loops.reducing, key=lambda axis: (make.constant(loops.size[axis]) or depth) <= _UNROLLED_STEPS)
+    order = sorted(loops.reducing, key=lambda axis: (make.constant(loops.size[axis]) or depth) <= UNROLLED_STEPS)
     run = max([loops.run_ending(order, axis) for axis in order[::-1]], key=len)
     is_long = (make.constant(loops.volume(run)) or 0) > _WINDOW_STEPS and len(run) > 1
     groups = [*[[axis] for axis in order if axis not in run], run]
@@ -119,7 +119,7 @@ def _reduction_blocks(loops: StageLoops, depth: int) -> tuple[Var, list[Var], in
         if steps * most > (depth if is_long else _WINDOW_STEPS):
             break
         leaf = loops.merge(groups.pop())
-        if not inside and make.constant(size) is not None and most <= _UNROLLED_STEPS:
+        if not inside and make.constant(size) is not None and most <= UNROLLED_STEPS:
             stage.unroll(leaf)
         inside, steps = [leaf, *inside], steps * most
     count = max((_WINDOW_DEPTH if inside and depth == DEPTH else depth) // steps, 1)

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from tecomp.auto.amounts import Amount, either, larger
 from tecomp.auto.contractions.sides import Contraction, in_panels
 from tecomp.auto.estimates import beyond, loading, transposing
-from tecomp.auto.machine import Cycles
+from tecomp.auto.machine import NEAR_LINES, STREAMS, Cycles
 from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir import make
 
-DEPTH = 512  # steps of the reduction between two visits to a tile's totals
-SHALLOW_DEPTH = 32  # rows of an unpacked operand that are read side by side; so few leave room for wide panels
-NEAR_COLUMNS = 128  # so few lie close enough together to be read in place, down all their rows
+DEPTH = NEAR_LINES  # steps of the reduction between two visits to a tile's totals
+SHALLOW_DEPTH = 4 * STREAMS  # rows of an unpacked operand that are read side by side, with prefetches
+NEAR_COLUMNS = NEAR_LINES // 4  # so few lie close enough together to be read in place, down all their rows
 
 
 class Tiling(NamedTuple):

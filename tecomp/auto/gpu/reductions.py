@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
+from tecomp.auto.budgets import BLOCK_TERMS
 from tecomp.auto.fusion import LoopTraits, ReadSites, RowGroup, row_groups
 from tecomp.auto.gpu.maps import THREADS, WARP, bind, thread_each
-from tecomp.auto.reductions import BLOCK_TERMS, main_read, needs_blocks
+from tecomp.auto.reductions import main_read, needs_blocks
 from tecomp.auto.stage_loops import StageLoops
 from tecomp.ir.expr import Var
 from tecomp.schedule.stage import Place, Stage
