@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from tecomp.auto.amounts import Amount
 from tecomp.auto.estimates import loading, transposing
-from tecomp.auto.machine import NEAR_LINES, Cycles
-from tecomp.auto.stage_loops import StageLoops
+from tecomp.auto.machine import CHAINS, NEAR_LINES, Cycles
+from tecomp.auto.stage_loops import Access, StageLoops
 from tecomp.ir import make
 from tecomp.ir.expr import Expr, Var
 
@@ -54,18 +54,26 @@ class Squares(NamedTuple):
 
 
 def squares_for(loops: StageLoops, order: Sequence[Var], run: list[Var]) -> list[Squares]:
-    """The first is the one for long sides. A short side may take in the axis that continues it."""
+    """The first is the one for long sides. A short side may take in the axes that continue it."""
     scattered = [read for read in loops.reads if not read.is_nearby(run[-1])]
     found = [(read, axis) for read in scattered for axis in order if axis not in run and read.is_contiguous(axis)]
     if not found:
         return []
     read, across = found[0]
-    others = [axis for axis in order if axis not in (across, *run)]
-    wider = loops.run_ending([*others, *run], run[-1], [loops.output])[-len(run) - 1 :]
-    taller = loops.run_ending([*others, across], across, [read])[-2:]
-    taller = taller if (make.constant(loops.size[across]) or loops.lanes) < loops.lanes else [across]
-    sides = [([across], run), *[([across], wider)] * (len(wider) > len(run))]
-    sides += [(taller, columns) for _, columns in sides if len(taller) > 1 and taller[0] not in columns]
-    widest = min(loops.lanes, loops.target.registers)
+    sides = []
+    for rows in ([across], _lengthened(loops, [across], [axis for axis in order if axis not in run], read)):
+        wider = _lengthened(loops, run, [axis for axis in order if axis not in rows], loops.output)
+        sides += [(rows, run), (rows, wider)]
+    room = loops.target.registers if len(found) == 1 else max(loops.target.registers // (2 * len(found)), 4)
+    widest = min(loops.lanes, room)  # the squares of all reads are in registers at once
     widths = [lanes for lanes in (64, 32, 16, 8, 4, 2) if min(loops.lanes // 2, 4) <= lanes <= widest]
-    return [Squares(rows, columns, lanes) for rows, columns in sides for lanes in widths]
+    distinct = [side for at, side in enumerate(sides) if side not in sides[:at]]
+    return [Squares(rows, columns, lanes) for rows, columns in distinct for lanes in widths]
+
+
+def _lengthened(loops: StageLoops, side: list[Var], free: Sequence[Var], access: Access) -> list[Var]:
+    """With as many of the axes that continue it in `access` as make it a few vectors long."""
+    longest = loops.run_ending(free, side[-1], [access])
+    while len(side) < len(longest) and loops.sizes.at_most(loops.volume(side), CHAINS * loops.lanes - 1):
+        side = longest[-len(side) - 1 :]
+    return side

@@ -93,7 +93,7 @@ def plan(
 
     with deep_stack:
         slots = FunctionFrame(function)
-        buffers = argument_buffers(function.arrays, layouts, slots.strides)
+        buffers = argument_buffers(function.arrays, layouts, slots.strides, lambda test: recorded(test, False))
         facts = facts_of(function.preconditions, function.unbounded)
         schedule = replay(function.script or Script(function.outputs, ()), facts)
         schedule.strides = {tensor: buffer.strides for tensor, buffer in buffers.items()}

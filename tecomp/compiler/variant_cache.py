@@ -6,6 +6,7 @@ for one layout, each with the conditions that its answers amount to.
 
 from __future__ import annotations
 
+import itertools
 import marshal
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from tecomp.target import Target
 
 
 class Variant(NamedTuple):
-    conditions: tuple[Expr, ...]  # on the variables: they all hold for the calls of its class of sizes
+    conditions: tuple[Expr, ...]  # on the variables and strides: they all hold for the calls of its class of sizes
     code: bytes
 
 
@@ -33,10 +34,11 @@ def cached_variant(
     key = [function.key, repr(target), repr(tuple(layouts))]
     stored = cache.read(key)
     rows = marshal.loads(stored) if stored else []  # only this very compiler and Python have the key
+    variables = [*function.variables, *itertools.chain(*function.strides)]
     for plain, code in rows:
-        conditions = from_plain(plain, function.variables)
+        conditions = from_plain(plain, variables)
         if all(map(holds, conditions)):
             return Variant(conditions, code)
     variant = compile()
-    cache.write(key, marshal.dumps([*rows, (to_plain(variant.conditions, function.variables), variant.code)]))
+    cache.write(key, marshal.dumps([*rows, (to_plain(variant.conditions, variables), variant.code)]))
     return variant

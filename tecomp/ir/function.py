@@ -56,6 +56,11 @@ class Function:
         return tuple([op for op in self.operations if isinstance(op, Callback)])
 
     @lazy
+    def strides(self) -> list[list[Var]]:
+        """Variables for those of each array, which a variant's conditions may use."""
+        return [[Var(f"{tensor.name}.stride{axis}") for axis in range(len(tensor.shape))] for tensor in self.arrays]
+
+    @lazy
     def key(self) -> str:
         """A hash of its structure, the same in every process. Functions with one key can share their machine code.
 

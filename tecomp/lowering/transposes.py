@@ -82,7 +82,8 @@ def _hints(crossing: list[Load], loop: For, vector: For, first: Expr) -> Block:
     at, hints = Var("at", nonnegative=True), []
     for access in walk(*stores, *all_expressions(vector.body), eager=True):
         if isinstance(access, Load) and access.free >= {loop.var, vector.var} and _is_plain(access, vector):
-            ahead = {loop.var: make.add(first, at), vector.var: Const(LINE_BYTES // dtypes.itemsize(access.dtype))}
+            beyond = Const(vector.bound - 1 + LINE_BYTES // dtypes.itemsize(access.dtype))  # a row may start mid-line
+            ahead = {loop.var: make.add(first, at), vector.var: beyond}
             if access in crossing:
                 ahead = {loop.var: first, vector.var: make.add(at, vector.bound)}
             hints.append(Prefetch(access.buffer, substitute_all(access.args, ahead)))

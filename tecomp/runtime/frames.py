@@ -111,7 +111,7 @@ class FunctionFrame:
     def __init__(self, function: Function) -> None:
         self._function = function
         self.layouts = [Var(f"{tensor.name}.layout") for tensor in function.arrays]
-        self.strides = [[Var(f"{t.name}.stride{axis}") for axis in range(len(t.shape))] for t in function.arrays]
+        self.strides = function.strides
         self.first_callback = Var("callback")
         self.scalars = self.arranged(function.variables, self.layouts, self.strides, self.first_callback)
 
@@ -127,8 +127,9 @@ class FunctionFrame:
         return make.eq(functools.reduce(functools.partial(make.binary, "or"), differences), ZERO)
 
     def read(self, address: int) -> tuple[dict[Var, Any], tuple[Layout, ...]]:
-        """The variables and the layouts in the frame at `address`."""
+        """The variables and the strides, and the layouts, in the frame at `address`."""
         slots = itertools.count(frame.HEADER + len(self._function.arrays))
         values = {var: _read(address, next(slots), var.dtype) for var in self._function.variables}
         codes = [_read(address, next(slots)) for _ in self.layouts]
+        values |= {var: _read(address, next(slots)) for var in itertools.chain(*self.strides)}
         return values, tuple(["dense" if code == DENSE else () if code == GENERAL else (code,) for code in codes])
