@@ -80,6 +80,11 @@ class Target:
         return "avxvnni" in self.enabled or {"avx512vnni", "avx512vl"} <= self.enabled
 
     @property
+    def pairs_bfloat16(self) -> bool:
+        """Whether one instruction does two multiply-adds of bfloat16s as quickly as one. Only AMD's was timed."""
+        return self.avx512 and "avx512bf16" in self.enabled and self.cpu.startswith("znver")
+
+    @property
     def quick_masked_stores(self) -> bool:
         """Before AVX-512, AMD's cost ten plain ones or more."""
         return self.avx512 or (self.masks and not self.cpu.startswith(("znver", "x86-64")))

@@ -17,3 +17,4 @@ USUAL_WINDOWS = (3, 1, 5, 7, 2)
 USUAL_ROWS = (3, 2, 4, 1)
 USUAL_STEPS = (1, 2, 3, 4, -1)
 MARGIN = 0.95  # another candidate must beat the first by more than estimates err, to be worth a variant
+BRIEF_STEPS = 256  # of a tile, which take about as long as the call; no choice then repays its variant

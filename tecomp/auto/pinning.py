@@ -47,8 +47,12 @@ def _windows(stage: Stage, sizes: SizeQuestions) -> Iterator[Expr]:
 
 
 def _rows(stage: Stage, sizes: SizeQuestions) -> Iterator[Expr]:
-    """The lengths of the many short rows that a map reads or writes."""
-    tensors = (*stage.outputs, *stage.inputs) if isinstance(stage.op, Compute) and not stage.spans else ()
+    """The lengths of the many short rows that a map reads or writes, or that a reduction runs down."""
+    tensors = [*stage.outputs, *stage.inputs] if isinstance(stage.op, Compute) and not stage.spans else []
+    reducing = {span.var for span in stage.spans}
+    for read in reads(*stage.bodies) if reducing else ():
+        if len(read.args) > 1 and read.args[-2] in reducing and read.args[-1] in stage.axes:
+            tensors.append(read.tensor)
     for *outer, row in [tensor.shape for tensor in tensors if len(tensor.shape) > 1]:
         if sizes.few_and_long(row, SHORT_ROW, make.product(outer), TASK):
             yield row
@@ -60,7 +64,8 @@ def _matrices(stage: Stage, sizes: SizeQuestions) -> Iterator[Expr]:
         return
     (*outer, rows, columns), (depth,) = stage.shape, sizes.of_reduction(stage)
     shared = any(not read.free >= {*stage.axes} for read in reads(*stage.bodies) if stage.spans[0].var in read.free)
-    if shared and sizes.few_and_long(make.maximum(columns, depth), SHORT_ROW, make.product([*outer, rows]), TASK):
+    count = make.product([*outer, rows])
+    if shared and sizes.few_and_long(make.maximum(columns, depth), SHORT_ROW, count, TASK // SHORT_ROW):
         yield from (depth, columns, rows) if outer and sizes.at_most(rows, SHORT_ROW) else (depth, columns)
 
 

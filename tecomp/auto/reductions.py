@@ -10,6 +10,7 @@ from tecomp.auto.amounts import Amount, either, larger
 from tecomp.auto.budgets import BLOCK_TERMS, POSITION_BLOCK, UNROLLED_COST
 from tecomp.auto.estimates import loading
 from tecomp.auto.machine import CHAINS, SHORT_FORMULA, STREAMS, TASK, TASKS, Cycles, strip
+from tecomp.auto.maps import is_short
 from tecomp.auto.questions import constant_product
 from tecomp.auto.stage_loops import Access, StageLoops
 from tecomp.ir import dtypes, make
@@ -60,7 +61,8 @@ def choose(loops: StageLoops, read: Access) -> Along | Across:
     if read.is_contiguous(terms) and not loops.sizes.at_most(loops.volume(along.run), _WINDOW, run[-1] in near):
         return estimates.quickest(loops, candidates, [along])
     if loops.ranges_from_data or loops.range_variables:
-        return across[0] if run[-1] in near else along
+        is_narrow = terms in near and is_short(loops, run) and not loops.ranges_from_data
+        return across[0] if run[-1] in near and not is_narrow else along
     is_clear = (is_outer_product or run[-1] in near) and not loops.sizes.at_most(loops.volume(run), 2 * loops.lanes - 1)
     return estimates.quickest(loops, candidates, candidates[:1] if is_clear else candidates)
 
@@ -197,11 +199,12 @@ def _across(loops: StageLoops, read: Access, order: Sequence[Var], run: Sequence
         is_long = depth is ONE and not sizes.at_most(loops.volume(run), 4 * width)
         return _across_at_once(loops, order, run, width if is_long else loops.lanes)
     window = read.is_window(loops.axes, loops.reducing)
-    if not window and not sizes.at_most(depth, 2 * STREAMS):
-        width *= 1 if _seeks_position(loops) else 2
-        if not sizes.at_most(loops.volume(run), width // 2):
-            return _across_in_blocks(loops, order, run, width, streaming=True)
+    streams = not window and not sizes.at_most(depth, 2 * STREAMS)
+    width *= 2 if streams and not _seeks_position(loops) else 1
+    if sizes.at_most(loops.volume(run), width // 2):
         width = loops.lanes  # most of a wider tile would be masked
+    elif streams:
+        return _across_in_blocks(loops, order, run, width, streaming=True)
     if sizes.at_most(depth, _WINDOW, default=window):
         return _across_at_once(loops, order, run, width)
     return _across_in_blocks(loops, order, run, width)

@@ -14,9 +14,12 @@ from tecomp.ir import dtypes
 from tecomp.target import Target
 
 POINTER = "pointer"  # stands for a dtype
+BFLOAT = "bfloat"  # and so does LLVM's own type, which only an intrinsic takes
 
 _SELDOM = 2000
-_TYPES = {"bool": "i1", "float32": "float", "float64": "double", POINTER: "ptr"}
+# With its model of these, LLVM 22 may load all of a tile's operands first, and then spills totals at every step.
+_MISTUNED = ("znver4", "znver5")
+_TYPES = {"bool": "i1", "float32": "float", "float64": "double", POINTER: "ptr", BFLOAT: "bfloat"}
 _SUFFIXES = {"float": "f32", "double": "f64", "ptr": "p0"}
 
 
@@ -96,6 +99,8 @@ class Module:
 
     def text(self) -> str:
         on_a_cpu = f'"prefer-vector-width"="{8 * self.target.vector_bytes}" "probe-stack"="inline-asm"'
+        if self.target.cpu in _MISTUNED:
+            on_a_cpu += ' "tune-cpu"="icelake-server"'
         attributes = f"attributes #0 = {{ nounwind {'convergent' if self.target.is_gpu else on_a_cpu} }}"
         variables = [f"{name} = internal global {value}" for value, name in self.variables.items()]
         return "\n".join([*variables, *self.declarations.values(), *self.functions, attributes, ""])

@@ -1,10 +1,10 @@
-"""The primitives `dot2` and `dot4`."""
+"""The primitives `dot2`, `dot4` and `bfloat_step`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tecomp.codegen.builder import Builder, Value, constant, llvm_type
+from tecomp.codegen.builder import BFLOAT, Builder, Value, constant, llvm_type
 
 _INSTRUCTIONS = (
     (16, "avx512bw", "llvm.x86.avx512.pmaddw.d.512"),
@@ -46,6 +46,19 @@ def add_dot4(builder: Builder, total: Value, unsigned: Value, signed: Value) -> 
         product = builder.binary("mul", byte(unsigned, place, "lshr"), byte(signed, place, "ashr"))
         total = builder.binary("add", total, product)
     return total
+
+
+def bfloat_step(builder: Builder, bits: Value, a: Value, b: Value) -> Value:
+    lanes = bits.lanes
+    if lanes > 16:
+        return _in_halves(bfloat_step, builder, (bits, a, b))
+    if lanes < 4:
+        filled = [builder.gather([x] * 4) if not lanes else builder.shuffle(x, x, [0, 1, 0, 1]) for x in (bits, a, b)]
+        wide = bfloat_step(builder, *filled)
+        return builder.shuffle(wide, wide, range(lanes)) if lanes else builder.extract(wide, 0)
+    pairs = [builder.emit(f"bitcast {x} to {llvm_type(BFLOAT, 2 * lanes)}", BFLOAT, 2 * lanes) for x in (a, b)]
+    total = builder.convert("bitcast", bits, "float32")
+    return builder.call(f"llvm.x86.avx512bf16.dpbf16ps.{32 * lanes}", [total, *pairs], "float32", lanes)
 
 
 def _in_halves(operation: Callable[..., Value], builder: Builder, operands: Sequence[Value]) -> Value:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 
 from tecomp.codegen.builder import Builder, Value, constant, llvm_type
-from tecomp.codegen.dot_products import add_dot4, dot2
+from tecomp.codegen.dot_products import add_dot4, bfloat_step, dot2
 from tecomp.codegen.gpu.library import call_library
 from tecomp.codegen.math import expand
 from tecomp.ir import dtypes
@@ -43,6 +43,8 @@ def apply(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value:
         return dot2(builder, *operands)
     if op == "dot4":
         return add_dot4(builder, constant(0, node.dtype, operands[0].lanes), *operands)
+    if op == "bfloat_step":
+        return bfloat_step(builder, *operands)
     if op == "block_size":
         return _each_lane(builder, "tecomp_block_size", operands)
     return (_float if dtypes.is_float(operands[0].dtype) else _integer)(builder, op, *operands)

@@ -130,8 +130,8 @@ class Call(Expr):
             return found
         dtype = args[0].dtype
         match PRIMITIVES[op].result:
-            case "bool":
-                dtype = "bool"
+            case "bool" | "float32" as fixed:
+                dtype = fixed
             case "component":
                 dtype = dtypes.component(dtype)
             case "complex":

@@ -8,7 +8,7 @@ from typing import NamedTuple
 class Primitive(NamedTuple):
     arity: int
     kinds: str  # the `dtypes.kind` letters that it takes
-    result: str  # "same", "bool", "component" or "complex"
+    result: str  # "same", "component", "complex", or a dtype
     cost: int  # roughly, in vector instructions
 
 
@@ -61,6 +61,10 @@ PRIMITIVES: dict[str, Primitive] = {
     **_rows("fma", 3, "f"),  # rounds once where the target has the instruction, else twice
     **_rows("dot2", 2, "i"),  # of int32s that each hold two int16s: the sum of the two products, which wraps
     **_rows("dot4", 2, "i"),  # the same, of one that holds four uint8s and one that holds four int8s
+    # Of int32s that each hold two bfloat16s: the sum of the two products. It is only ever the source of a sum.
+    **_rows("bfloat_dot", 2, "i", "float32"),
+    # (a float32's bits, and two such words): that sum's step as x86 has it, which flushes subnormal numbers.
+    **_rows("bfloat_step", 3, "i", "float32"),
     **_rows("lesser greater", 2, "f"),  # `min` and `max` that give their second operand if either is NaN
     # (steps, most, least, others): the size of even blocks, as `schedule.domain.Blocks` says. Unless `others` is 0, it
     # depends on the number of threads, so it must never shape a reduction.

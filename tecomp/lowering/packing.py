@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import TRUE, ZERO, Call, Const, Expr, Load, Range, Reduce, Var
+from tecomp.ir.expr import TRUE, ZERO, Call, Const, Expr, Load, Range, Reduce, Select, Var
 from tecomp.ir.loops import Allocate, Block, For, Let, Store, guarded, map_expressions, scratch
 from tecomp.ir.reducers import builtin_reducer
 from tecomp.ir.traverse import reads, substitute
@@ -22,7 +22,7 @@ class Panel(NamedTuple):
     element: Load  # in its loop variables
     fill: Block
     at: Var
-    bounded: Expr | None  # after `fill`: whether no value was NaN or an infinity on the watched side
+    is_safe: Expr | None  # after `fill`: whether no value was a hazard
 
 
 def has_terms(nest: Nest, at: Var) -> Expr:
@@ -35,8 +35,7 @@ def has_terms(nest: Nest, at: Var) -> Expr:
     return make.all_of([make.lt(*pair) for pair in zip(bounds[::2], bounds[1::2], strict=True)])
 
 
-def make_panel(nest: Nest, operand: Expr, at: Var, watch: Callable[[Expr], Expr] | None) -> Panel:
-    """`watch` maps each value to one that must stay above -inf for the panel to count as `bounded`."""
+def make_panel(nest: Nest, operand: Expr, at: Var, is_hazard: Callable[[Expr], Expr] | None) -> Panel:
     position, exists = nest.leaves.index(at) + 1, has_terms(nest, at)
     leaves = [leaf for leaf in nest.leaves[position:] if not nest.roots_of[leaf].isdisjoint(operand.free)]
     value = nest.domain.at(operand)
@@ -65,15 +64,15 @@ def make_panel(nest: Nest, operand: Expr, at: Var, watch: Callable[[Expr], Expr]
     body: Block = (Store(panel, nest.indices(leaves), value),)
     before: Block = (Allocate(panel),)
     after: Block = ()
-    bounded = None
-    if watch:
-        least, bounded = scratch("least", operand.dtype, [Const(width)], "registers"), Var("bounded", "bool")
-        body += (Store(least, (slot,), Call("min", Load(least, [slot]), watch(value))),)
-        each = Var("lane", nonnegative=True)
-        start = (Store(least, (each,), Const(0, operand.dtype)),)
-        before += (Allocate(least), For(each, Const(width), start, "vectorized" if width > 1 else "unrolled", width))
-        lowest = Reduce(builtin_reducer("min", operand.dtype), [Load(least, [each])], [Range(each, ZERO, Const(width))])
-        after = (Let(bounded, Call("lt", Const(-math.inf, operand.dtype), lowest)),)
+    is_safe = None
+    if is_hazard:
+        marks, is_safe = scratch("hazards", operand.dtype, [Const(width)], "registers"), Var("is_safe", "bool")
+        each, (clear, marked) = Var("lane", nonnegative=True), [Const(x, operand.dtype) for x in (0, 1)]
+        body += (Store(marks, (slot,), Select(is_hazard(value), marked, Load(marks, [slot]), eager=True)),)
+        start = (Store(marks, (each,), clear),)
+        before += (Allocate(marks), For(each, Const(width), start, "vectorized" if width > 1 else "unrolled", width))
+        count = Reduce(builtin_reducer("sum", operand.dtype), [Load(marks, [each])], [Range(each, ZERO, Const(width))])
+        after = (Let(is_safe, Call("eq", count, clear)),)
     if along:
         assert isinstance(slot, Var)
         *loops, (_, extent, conditions) = loops
@@ -82,7 +81,7 @@ def make_panel(nest: Nest, operand: Expr, at: Var, watch: Callable[[Expr], Expr]
         body, loops = _as_one_loop(nest, run, nest.wrap(loops[-1:], body)), loops[: -len(run) - 1]
     unrolled = nest.vectors if order[-2:] == [nest.vectors, lane] else None
     body = nest.wrap(loops, body, keep=lambda leaf: leaf in (lane, unrolled))
-    return Panel(operand, Load(panel, nest.indices(leaves)), (*before, *guarded(exists, body), *after), at, bounded)
+    return Panel(operand, Load(panel, nest.indices(leaves)), (*before, *guarded(exists, body), *after), at, is_safe)
 
 
 def _run(nest: Nest, value: Expr, loops: Sequence[LeafLoop]) -> list[LeafLoop]:

@@ -16,7 +16,7 @@ from tecomp.ir.traverse import combine, walk
 from tecomp.lowering.accumulators import Sink, accumulators, at_each_output
 from tecomp.lowering.nest import Cells, Nest, bind
 from tecomp.lowering.packing import make_panel, wrap_with_fills
-from tecomp.lowering.reduction_steps import watch_for_nan
+from tecomp.lowering.reduction_steps import hazard
 from tecomp.lowering.register_tile import in_registers
 from tecomp.lowering.tile import Tile
 from tecomp.lowering.totals import Totals
@@ -41,8 +41,8 @@ class _Levels(Totals):
         starts = {next((at for at in reducing if at >= mark), None) for mark in marks}
         self.starts = sorted([at for at in starts if at is not None])
         places = self._packed()
-        watch = None if nest.target.nan_extremes else watch_for_nan(self.reduction, places)
-        self.panels = [make_panel(nest, operand, at, watch) for operand, at in places.items()]
+        is_hazard = hazard(self.reduction, places, nest.target)
+        self.panels = [make_panel(nest, operand, at, is_hazard) for operand, at in places.items()]
         # Partial results can wait in the output itself.
         self.in_place = [buffer.dtype for buffer in output.buffers] == [x.dtype for x in self.outermost.identities]
         self.plain = nest.formula.bodies == nest.formula.results and not self.reduction.init

@@ -77,9 +77,9 @@ def _accumulate(
         return (*begin, *guarded(exists, tile.update(loops, cells, sources, advance, edge)))
 
     outside = {nest.var[leaf] for leaf in nest.leaves[: tile.start]}
-    if tile.panels and all(panel.bounded and nest.var[panel.at] in outside for panel in tile.panels):
-        bounded = make.all_of([panel.bounded for panel in tile.panels if panel.bounded])
-        return (If(bounded, run(sources, unchecked_step), run(sources, step)),)
+    if tile.panels and all(panel.is_safe and nest.var[panel.at] in outside for panel in tile.panels):
+        is_safe = make.all_of([panel.is_safe for panel in tile.panels if panel.is_safe])
+        return (If(is_safe, run(sources, unchecked_step), run(sources, step)),)
     reuses = tile.panels or any(leaf not in (nest.vectors, nest.lane) for leaf in tile.data)
     if reuses and tile.reducer.kind == "sum" and (product := cotangent_product(sources[0])):
         # A plain product differs only by making NaN of 0 times infinity, and a NaN would still be in the tile.

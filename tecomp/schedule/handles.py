@@ -230,7 +230,7 @@ class Experimental(_Handle):
 
     @public
     def pair_terms(self, axis: Axis) -> None:
-        """Take an int32 sum of products of narrower integers two steps of `axis` at a time."""
+        """Take a sum of products of narrow integers, or of bfloat16s, two steps of `axis` at a time."""
         pairing.pair_terms(self._owner._node, self._node, self._axis(axis))
 
     @public

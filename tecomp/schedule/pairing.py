@@ -1,4 +1,4 @@
-"""Sums of products of 8- and 16-bit integers, taken several terms at a time, for x86's dot-product instructions."""
+"""Sums of products of 8- and 16-bit numbers, taken several terms at a time, for x86's dot-product instructions."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from tecomp.ir import dtypes, make
-from tecomp.ir.expr import ONE, TRUE, ZERO, Call, Cast, Const, Expr, Range, Read, Reduce, Select, Var
+from tecomp.ir.expr import ONE, TRUE, ZERO, Call, Cast, Const, Expr, Range, Read, Reduce, Reinterpret, Select, Var
 from tecomp.ir.graph import Compute
 from tecomp.ir.traverse import replace, substitute, substitute_all
 from tecomp.schedule.formula import Inliner
@@ -21,11 +21,13 @@ _DEEPEST = 6  # steps back from a factor, in search of the casts that bound it
 def can_pair(schedule: Schedule, reduction: Reduce, axis: Var) -> bool:
     """`reduction` is a stage's own, with inlined stages written out."""
     is_fixed = all(bound.pure and axis not in bound.free for bound in reduction.bounds)
-    match reduction.sources:
-        case (Call("mul", factors, dtype="int32"),) if reduction.reducer.kind == "sum" and reduction.where is TRUE:
+    is_plain = is_fixed and reduction.reducer.kind == "sum" and reduction.where is TRUE
+    match reduction.sources if is_plain and axis in [span.var for span in reduction.ranges] else None:
+        case (Call("mul", factors, dtype="int32"),):
             ranges = [_range(schedule, factor, _DEEPEST) for factor in factors]
-            is_narrow = all(low >= -(2**15) and high < 2**15 for low, high in ranges)
-            return is_fixed and is_narrow and axis in [span.var for span in reduction.ranges]
+            return all(low >= -(2**15) and high < 2**15 for low, high in ranges)
+        case (Call("mul", factors, dtype="float32"),):
+            return all(isinstance(factor, Cast) and factor.args[0].dtype == "bfloat16" for factor in factors)
     return False
 
 
@@ -53,9 +55,12 @@ def pair_terms(schedule: Schedule, stage: Stage, axis: Var) -> None:
     check_totals(stage, "pair terms")
     reduction = Inliner(schedule).formula(stage).reduction
     if reduction is None or stage.reduction is None or not can_pair(schedule, reduction, axis):
-        raise stage.fail(f"cannot pair terms along {axis.name}: choose an int32 sum of products of narrower integers")
+        raise stage.fail(f"cannot pair terms along {axis.name}: choose a sum of products of 8- or 16-bit numbers")
     stage.record("pair_terms", axis)
-    _redefine_total(stage, _in_words(reduction, reduction.sources[0].args, Var(f"{axis.name}.pair"), axis, 2))
+    factors = reduction.sources[0].args
+    if dtypes.is_float(reduction.dtype):
+        factors = tuple([Cast(Reinterpret(factor.args[0], "uint16"), "int32") for factor in factors])
+    _redefine_total(stage, _in_words(reduction, factors, Var(f"{axis.name}.pair"), axis, 2))
 
 
 def byte_factors(schedule: Schedule, reduction: Reduce) -> tuple[Expr, Expr, int] | None:
@@ -63,6 +68,8 @@ def byte_factors(schedule: Schedule, reduction: Reduce) -> tuple[Expr, Expr, int
 
     The first is the one that varies along more axes, since the other's sum then takes that amount out again.
     """
+    if dtypes.is_float(reduction.dtype):
+        return None
     factors = sorted(reduction.sources[0].args, key=lambda factor: -len(factor.free))
     first, second = [[kind for kind in _BYTES if _fits(schedule, factor, kind)] for factor in factors]
     if not first or not second:
@@ -120,7 +127,8 @@ def _in_words(reduction: Reduce, factors: Sequence[Expr], group: Var, axis: Var,
     words = [functools.reduce(functools.partial(Call, "or"), [part(x, k) for k in range(count)]) for x in factors]
     groups = Range(group, ZERO, make.ceildiv(make.sub(stop, start), count))
     ranges = [groups if span.var is axis else span for span in reduction.ranges]
-    return Reduce(reduction.reducer, [Call(f"dot{count}", *words)], ranges, TRUE, reduction.init)
+    op = "bfloat_dot" if dtypes.is_float(reduction.dtype) else f"dot{count}"
+    return Reduce(reduction.reducer, [Call(op, *words)], ranges, TRUE, reduction.init)
 
 
 def _redefine_total(stage: Stage, total: Expr) -> None:

@@ -1,5 +1,6 @@
 """Automatically scheduled kernels against NumPy: at awkward sizes, on guard pages, at each vector width."""
 
+import functools
 import itertools
 import re
 
@@ -232,3 +233,16 @@ def test_sizes_that_clamp_a_number_choose_a_variant(count):
     weights = np.exp(q @ keys[:count].T / 2)
     result = tecomp.jit(lambda q, keys, n: ops.nn.attention(q, keys[:n], keys[:n]))(q, keys, count)
     np.testing.assert_allclose(result, weights / weights.sum(1, keepdims=True) @ keys[:count], rtol=1e-12)
+
+
+@pytest.mark.parametrize("cpu", ["haswell", "znver3", "skylake-avx512", "znver5"])
+def test_the_totals_of_a_convolution_stay_in_registers(cpu):
+    X = te.placeholder((n, 8, 14, 14))
+    weights = [
+        tecomp.constant(np.ones(shape, "float32")) for shape in [(256, 8, 1, 1), (256, 256, 3, 3), (8, 256, 1, 1)]
+    ]
+    Y = functools.reduce(lambda x, w: ops.nn.conv2d(x, w, padding=w.shape[-1] // 2), weights, X)
+    assembly = tecomp.build([X, Y], target=f"llvm -mtriple=x86_64-linux-gnu -mcpu={cpu}").get_source("asm")
+    loops = [body for _, body in re.findall(r"(\.LBB\w+):\n((?:\t.*\n)+?)\tj\w+\t\1\n", assembly)]
+    tiles = [body for body in loops if body.count("vfmadd") >= 12]
+    assert tiles and not any(re.search(r"mm\d+, -?\d*\(%r[sb]p\)", body) for body in tiles)

@@ -1,5 +1,6 @@
-"""Contractions of 8- and 16-bit integers, whose terms are taken in pairs or fours."""
+"""Contractions of 8- and 16-bit numbers, whose terms are taken in pairs or fours."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -97,3 +98,41 @@ def test_a_cpu_with_vnni_gets_the_instruction():
     target = "llvm -mtriple=x86_64-linux-gnu -mcpu=znver4"
     kernel = tecomp.build([A, B, A.astype("int32") @ B.astype("int32")], target=target)
     assert kernel.get_source("asm").count("vpdpbusd") >= 24
+
+
+def bfloat_product():
+    m, k, n = te.var("m"), te.var("k"), te.var("n")
+    A, B = te.placeholder((m, k), "bfloat16"), te.placeholder((k, n), "bfloat16")
+    return [A, B, A.astype("float32") @ B.astype("float32")]
+
+
+def test_a_product_of_bfloat16s_keeps_subnormals_and_infinities():
+    kernel = tecomp.build(bfloat_product())
+    for scale, depth in [(1, 601), (2.0**-70, 40), (2.0**-130, 7), (1, 0)]:
+        a, b = RNG.integers(-3, 4, (70, depth)).astype("float64"), RNG.integers(-3, 4, (depth, 133)).astype("float64")
+        a[-1] *= scale
+        b[:, 3] *= 2.0**-70 if scale == 2.0**-70 else 1
+        a[0, :1] = np.inf
+        with np.errstate(invalid="ignore"):
+            expected = np.einsum("ik,kj", a, b).astype("float32")
+        np.testing.assert_array_equal(kernel(*[guarded(x.astype(ml_dtypes.bfloat16)) for x in (a, b)]), expected)
+    assert is_grouped(kernel.explain()) == host_target().pairs_bfloat16
+
+
+def test_a_tiny_bfloat16_changes_no_bit_of_the_other_totals():
+    kernel = tecomp.build(bfloat_product())
+    a, b = [RNG.standard_normal(shape).astype(ml_dtypes.bfloat16) for shape in [(70, 301), (301, 70)]]
+    usual = kernel(a, b)
+    b[5, 0] = 2.0**-100
+    np.testing.assert_array_equal(kernel(a, b)[:, 1:], usual[:, 1:])
+
+
+@pytest.mark.parametrize("target", WIDTHS)
+def test_bfloat16s_can_be_paired_by_hand_on_any_cpu(target):
+    A, B, r = *bfloat_product()[:2], te.reduce_axis((0, 9))
+    C = te.compute((A.shape[0], B.shape[1]), lambda i, j: te.sum(A[i, r].astype("float32") * B[r, j], axis=r))
+    schedule = te.create_schedule(C.op)
+    schedule[C].experimental.pair_terms(r)
+    a, b = RNG.integers(-9, 9, (5, 9)), RNG.integers(-9, 9, (9, 3))
+    got = tecomp.build(schedule, [A, B, C], target)(*[x.astype(ml_dtypes.bfloat16) for x in (a, b)])
+    np.testing.assert_array_equal(got, a @ b)

@@ -114,7 +114,7 @@ def test_a_jit_function_that_ends_in_a_scan_tells_its_signatures_apart():
 
 @pytest.mark.parametrize("target", WIDTHS)
 def test_softmax_over_many_rows_around_the_length_of_a_vector(target):
-    x = te.placeholder((te.var("m"), te.var("n")))
+    x = te.placeholder((m, n))
     kernel = tecomp.build([x, ops.nn.softmax(x)], target=target)
     for length in (7, 5, 8, 9, 16, 17, 0):
         rows = np.random.default_rng(length).standard_normal((4099, length), "float32")
@@ -132,3 +132,21 @@ def test_formulas_that_share_terms_are_stacked_along_the_last_axis(count):
     kernel = tecomp.build([*inputs, formulas(ops, *inputs)])
     x, y = np.random.default_rng(0).standard_normal((2, 1003))
     assert_allclose(kernel(x, y), formulas(np, x, y), rtol=1e-12, atol=1e-13)
+
+
+@pytest.mark.parametrize(("reducer", "target"), list(zip(["argmax", "sum", "min"], itertools.cycle(WIDTHS[::-1]))))
+def test_a_reduction_down_a_few_columns(reducer, target):
+    A = te.placeholder((m, n))
+    kernel = tecomp.build([A, getattr(ops, reducer)(A, axis=0)], target=target)
+    for shape in [(40_003, 2), (4099, 3), (4099, 5)]:
+        a = np.random.default_rng(0).integers(-99, 99, shape).astype("float32")
+        a[-2, -1] = np.nan
+        for end in guard.ENDS:
+            assert_array_equal(kernel(guard.guarded(a, end)), getattr(a, reducer)(axis=0))
+
+
+def test_each_usual_step_of_a_large_slice():
+    A, step = te.placeholder((m, n)), te.var("step")
+    kernel, a = tecomp.build([A, step, A[:, ::step]]), np.arange(301 * 1103, dtype="float32").reshape(301, 1103)
+    for value, end in zip([2, 3, -1, 5, 1], itertools.cycle(guard.ENDS)):
+        assert_array_equal(kernel(guard.guarded(a, end), value), a[:, ::value])

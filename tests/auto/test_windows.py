@@ -77,7 +77,7 @@ def test_a_large_convolution_holds_only_some_padded_rows(cpu):
 
 
 @pytest.mark.parametrize("multiplier", [1, 3])
-@pytest.mark.parametrize("images", [(2, 5, 9, 21), (1, 16, 70, 3)])
+@pytest.mark.parametrize("images", [(2, 5, 9, 21), (1, 16, 70, 3), (1, 3, 6, 131)])
 def test_depthwise_convolution(images, multiplier):
     convolves_rightly(images, (images[1] * multiplier, 1, 3, 3), groups=images[1])
 

@@ -31,7 +31,7 @@ def small_integers(*shapes):
 def test_tropical_products_keep_every_nan(name, pair):
     A, B, r = te.placeholder((m, k)), te.placeholder((k, n)), te.reduce_axis((0, k))
     kernel = tecomp.build([A, B, te.compute((m, n), lambda i, j: getattr(te, name)(pair(A[i, r], B[r, j]), axis=r))])
-    assert "bounded" in kernel.get_source("loops")
+    assert "is_safe" in kernel.get_source("loops")
     for left, right, (i, step, j) in itertools.product(SPECIAL, SPECIAL, [(0, 0, 0), (66, 130, 82), (20, 64, 41)]):
         a, b = small_integers((67, 131), (131, 83))
         a[i, step], b[step, j] = left, right

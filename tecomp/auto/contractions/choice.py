@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tecomp.auto import estimates
+from tecomp.auto.budgets import BRIEF_STEPS
 from tecomp.auto.contractions.dots import Dots
 from tecomp.auto.contractions.planes import Planes, plane_of
 from tecomp.auto.contractions.sides import TILE_ROWS, Contraction, in_panels, orientations, panel_width
@@ -11,7 +12,7 @@ from tecomp.auto.contractions.tiling import DEPTH
 from tecomp.auto.machine import MEMORY_PASS, TASK
 from tecomp.auto.reductions import SHARING_ROWS, shares_loads
 from tecomp.auto.stage_loops import StageLoops
-from tecomp.ir import make
+from tecomp.ir import dtypes, make
 from tecomp.ir.expr import Var
 from tecomp.ir.traverse import reads
 from tecomp.schedule.pairing import byte_factors, can_pair
@@ -48,6 +49,9 @@ def _contenders(loops: StageLoops, found: Contraction, candidates: list[Choice])
         return candidates
     own = [each for each in candidates[1:] if (each.tiles if isinstance(each, Planes) else each).found == found]
     tiles = [each for each in own if isinstance(each, Tiles)]
+    shortest = min(tiles, key=lambda each: (each.vectors, each.packs), default=None)  # to compile
+    if shortest and loops.threads and _is_brief(loops, shortest):
+        return [shortest]
     if sizes.at_most(columns, width):
         too_wide = [each for each in tiles if each.vectors * loops.lanes > width]
         return [each for each in candidates if each not in too_wide]
@@ -60,17 +64,24 @@ def _contenders(loops: StageLoops, found: Contraction, candidates: list[Choice])
     return [usual, *tall, *turned, *[each for each in own if isinstance(each, Planes)]]
 
 
+def _is_brief(loops: StageLoops, tiles: Tiles) -> bool:
+    """To start and finish a tile counts as a step for each of its rows."""
+    batch, rows, columns = map(loops.volume, tiles.found[:3])
+    counts = [batch, make.ceildiv(rows, tiles.rows), make.ceildiv(columns, tiles.vectors * loops.lanes)]
+    return loops.sizes.at_most(make.product([*counts, make.add(loops.volume(loops.reducing), tiles.rows)]), BRIEF_STEPS)
+
+
 def _tilings(loops: StageLoops, found: Contraction) -> list[Choice]:
     usual = panel_width(loops.target, 1)
     if in_panels(loops, found):
         vectors = min(usual, -(-(make.constant(loops.volume(found.columns)) or 1) // loops.lanes))
-        tall, low = [fitted(loops, found, rows, vectors, packs=False) for rows in (TILE_ROWS if vectors > 1 else 8, 4)]
+        tall, low = [fitted(loops, found, rows, vectors, packs=False) for rows in (TILE_ROWS if vectors > 2 else 8, 4)]
         return [tall, low, *[Planes(tall, plane) for plane in [plane_of(loops, found)] if plane]]
-    common = [(TILE_ROWS, usual), (4, max(usual, 3))]
+    common = [(TILE_ROWS, usual), (4, 3) if usual == 2 else (8, 2)]
     if found.has_window_columns(loops):
-        packed, in_place = common[:1], [common[1], (8, 1), (2, 4)]
+        packed, in_place = common[:1], [(4, max(usual, 3)), (8, 1), (2, 4)]
     else:
-        packed, in_place = common, [*common, (8, 1), (2, 4)]
+        packed, in_place = common, [*common, (4, max(usual, 3)), (8, 1), (2, 4)]
     if not _is_in_rows(found):
         packed, in_place = [*packed, (8, 1)], []
     return [
@@ -81,7 +92,7 @@ def _tilings(loops: StageLoops, found: Contraction) -> list[Choice]:
 def _across_the_output(loops: StageLoops, found: Contraction) -> list[Choice]:
     """For lanes that are not neighbours in the output."""
     usual, plane = panel_width(loops.target, 1), plane_of(loops, found)
-    tilings = [fitted(loops, found, *shape, packs=True) for shape in ((TILE_ROWS, usual), (8, 1))]
+    tilings = [fitted(loops, found, *shape, packs=True) for shape in ((TILE_ROWS, usual), (8, 2), (8, 1))]
     turned = [fitted(loops, found, TILE_ROWS, usual, packs=False)] if _is_in_rows(found) else tilings
     return [*tilings, *[Planes(tiles, plane) for tiles in turned if plane]]
 
@@ -121,12 +132,16 @@ def is_worth_mirroring(loops: StageLoops, found: Contraction) -> bool:
 
 
 def axis_to_pair(loops: StageLoops, found: Contraction) -> Var | None:
-    """The reduce axis to take two steps at a time, if the factors are narrow integers and enough rows repay it."""
+    """The reduce axis to take two steps at a time, if the factors are narrow and enough rows repay it."""
     reduction, sizes = loops.formula.reduction, loops.sizes
     plain = [axis for axis in loops.reducing if not any(read.is_window(found.rows, [axis]) for read in found.row_reads)]
     axis = max(plain, key=lambda axis: make.constant(loops.size[axis]) or DEPTH, default=None)
     if not (loops.target.pairs_terms and reduction and axis and can_pair(loops.context.schedule, reduction, axis)):
         return None
+    if dtypes.is_float(reduction.dtype):  # its instruction needs both sides packed, which a thin one does not repay
+        side = make.minimum(loops.volume(found.rows), loops.volume(found.columns))
+        is_packed = loops.target.pairs_bfloat16 and not in_panels(loops, found)
+        return axis if is_packed and not sizes.at_most(side, panel_width(loops.target, loops.lanes) - 1) else None
     is_small = sizes.at_most(loops.size[axis], 3) or sizes.at_most(loops.volume(found.rows), _FEW_ROWS)
     return None if is_small or sizes.at_most(loops.volume(found.columns), loops.lanes // 2) else axis
 

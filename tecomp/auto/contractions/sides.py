@@ -13,6 +13,7 @@ from tecomp.ir.traverse import reads
 from tecomp.schedule.formula import cotangent_product
 from tecomp.target import Target
 
+_PRODUCTS = ("mul", "dot2", "dot4", "bfloat_dot")
 TILE_ROWS = 6  # of the usual tile, whose totals then take three quarters of the registers
 
 
@@ -80,7 +81,7 @@ def _term(loops: StageLoops, rows: Sequence[Var], columns: Sequence[Var]) -> Ter
     costs = [cost(*operands) for operands in sides]
     row_work, column_work = [total - len(reads(*operands)) for total, operands in zip(costs, sides, strict=True)]
     arithmetic = cost(source) - sum(costs)
-    plain = isinstance(source, Call) and source.op in ("mul", "dot2", "dot4") and reduction.reducer.kind == "sum"
+    plain = isinstance(source, Call) and source.op in _PRODUCTS and reduction.reducer.kind == "sum"
     fused = plain and target.fma and dtypes.is_float(source.dtype)
     spare = 0 if fused else 1 if plain else min(arithmetic + target.adds_apart, 4)
     size = sum([dtypes.itemsize(each.dtype) for each in reduction.sources])
