@@ -13,6 +13,7 @@ from tecomp.auto.budgets import MARGIN
 from tecomp.auto.machine import Cycles, cycles_of
 from tecomp.auto.stage_loops import Access, StageLoops
 from tecomp.ir.expr import Var
+from tecomp.target import LINE_BYTES
 
 
 class Candidate(Protocol):
@@ -35,7 +36,9 @@ def quickest(loops: StageLoops, candidates: Sequence[C], contenders: Sequence[C]
     return contenders[loops.sizes.least([usual * MARGIN - cost.task, *others])]
 
 
-def loading(cost: Cycles, reads: Sequence[Access], axis: Var, lanes: int, masked: bool = False) -> float:
+def loading(
+    loops: StageLoops, cost: Cycles, reads: Sequence[Access], axis: Var, lanes: int, masked: bool = False
+) -> float:
     """The cycles to load one vector of each read, with the lanes along `axis`."""
 
     def one(read: Access) -> float:
@@ -45,7 +48,8 @@ def loading(cost: Cycles, reads: Sequence[Access], axis: Var, lanes: int, masked
             return cost.load + masked * cost.masked_load
         if read.is_nearby(axis):
             spans = abs(((step := read.step(axis)) and step.constant) or 2)
-            return spans * (cost.load + cost.spaced_load + masked * cost.masked_load)
+            is_line = lanes * loops.target.vector_bytes >= loops.lanes * LINE_BYTES
+            return spans * (cost.load + cost.spaced_load + is_line * cost.split_load + masked * cost.masked_load)
         return lanes * cost.gather
 
     return sum(map(one, reads))

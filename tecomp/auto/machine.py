@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tecomp.target import Target
+from tecomp.target import LINE_BYTES, Target
 
 CHAINS = 4  # independent sums that keep an adder busy
 OVERLAP = 300  # instructions that a core has in flight
@@ -26,6 +26,8 @@ TASKS = 32  # that keep all threads evenly busy
 
 
 class Cycles(NamedTuple):
+    """The defaults were fitted with AVX2, on Zen 3."""
+
     instruction: float = 0.35  # of vector arithmetic, among others that do not wait for it
     latency: float = 3  # of one that waits for the last
     load: float = 0.45  # from the first cache
@@ -36,6 +38,7 @@ class Cycles(NamedTuple):
     rolled: float = 1.4  # for each step of a window that is not written out
     masked_load: float = 1.5  # more, for a vector that an edge may cut
     spaced_load: float = 0.7  # more, for each whole vector that a load with spaced lanes spans
+    split_load: float = 2.5  # more again, if each is as long as a line, and so lies in two
     gather: float = 1.5  # for each lane that is loaded alone
     far_gather: float = 0.4  # more, if each is in a line of its own
     store: float = 1.2
@@ -48,11 +51,23 @@ class Cycles(NamedTuple):
     tile: float = 23  # to find a tile's place, and clear its registers
     spill: float = 6  # for each vector of a tile that leaves through memory
     division: float = 14  # of a subscript
+    row_division: float = 8  # of one that nothing waits for
     task: float = 25
     buffer: float = 120  # to allocate a panel
 
 
+# Fitted on Zen 5.
+_WITH_AVX512 = Cycles(
+    instruction=0.4, latency=3.4, load=0.51, far_load=4.6, scattered_load=0.54, far_row=3.9, crowded=0.28, rolled=1.9,
+    masked_load=0.57, spaced_load=0.5, split_load=2.4, gather=1.8, far_gather=0.3, store=1, masked_store=2.8,
+    scatter=1.8, shuffle=1.3, lane_sum=5.1, step=0.72, loop=4, tile=14, spill=4.9, division=22, row_division=9.6,
+    task=26,
+)  # fmt: skip
+
+
 def cycles_of(target: Target) -> Cycles:
+    if target.vector_bytes == LINE_BYTES:
+        return _WITH_AVX512
     cost = Cycles()
     return cost._replace(masked_store=2 * cost.store) if target.quick_masked_stores else cost
 

@@ -86,7 +86,7 @@ class Rows(NamedTuple):
     def cycles(self, loops: StageLoops, cost: Cycles) -> Amount:
         lanes, axis = loops.lanes, self.run[-1]
         far = lanes * cost.far_gather * sum([not read.is_nearby(axis) for read in loops.reads])
-        vector = loading(cost, loops.reads, axis, lanes) + far + loops.cost * cost.instruction + cost.store
+        vector = loading(loops, cost, loops.reads, axis, lanes) + far + loops.cost * cost.instruction + cost.store
         if self.outer and is_short(loops, self.run):
             row = loops.steps(self.outer[-1:], lanes) * loops.steps(self.run) * (vector + cost.shuffle)
             return loops.steps(self.outer[:-1]) * (row + cost.task)

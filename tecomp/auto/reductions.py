@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tecomp.auto import estimates
 from tecomp.auto.amounts import Amount, either, larger
 from tecomp.auto.budgets import BLOCK_TERMS, POSITION_BLOCK, UNROLLED_COST
-from tecomp.auto.estimates import loading
+from tecomp.auto.estimates import loading, transposing
 from tecomp.auto.machine import CHAINS, SHORT_FORMULA, STREAMS, TASK, TASKS, Cycles, strip
 from tecomp.auto.maps import is_short
 from tecomp.auto.questions import constant_product
@@ -64,7 +64,8 @@ def choose(loops: StageLoops, read: Access) -> Along | Across:
         is_narrow = terms in near and is_short(loops, run) and not loops.ranges_from_data
         return across[0] if run[-1] in near and not is_narrow else along
     is_clear = (is_outer_product or run[-1] in near) and not loops.sizes.at_most(loops.volume(run), 2 * loops.lanes - 1)
-    return estimates.quickest(loops, candidates, candidates[:1] if is_clear else candidates)
+    is_spaced = (step := read.step(run[-1])) is not None and abs(step.constant or 0) > 1
+    return estimates.quickest(loops, candidates, candidates[: 1 + is_spaced] if is_clear else candidates)
 
 
 class Along(NamedTuple):
@@ -101,7 +102,17 @@ class Across(NamedTuple):
             full, cut = larger(full + cost.step, wait), larger(cut + cost.step, wait)
         vector = depth * full + (cost.store + cost.loop * (not _is_written_out(loops)))
         edge = loops.if_cut(self.run, lanes, depth * (cut - full) + cost.masked_store)
-        return loops.steps(self.order) * (loops.steps(self.run, lanes) * vector + edge + cost.loop)
+        row = loops.steps(self.run, lanes) * (vector - self._saved_by_squares(loops, cost)) + edge
+        return loops.steps(self.order) * (row + cost.loop)
+
+    def _saved_by_squares(self, loops: StageLoops, cost: Cycles) -> Amount:
+        """One vector that takes a plain loop over neighbouring terms has them transposed, a square at a time."""
+        lanes, (terms, *others), depth = self.lanes, loops.reducing, loops.extent(loops.reducing)
+        crossing = sum([read.is_contiguous(terms) and not read.is_nearby(self.run[-1]) for read in loops.reads])
+        if others or not crossing or not 1 < lanes < loops.lanes or _is_written_out(loops) or _seeks_position(loops):
+            return Amount.of(0)
+        turned = Amount.of(make.sub(depth, make.floormod(depth, lanes)))
+        return either(make.le(depth, _WINDOW), turned * (crossing * (lanes * cost.gather - transposing(cost, lanes))))
 
     def apply(self, loops: StageLoops) -> None:
         if self.lanes == loops.lanes:
@@ -115,7 +126,7 @@ class Across(NamedTuple):
 def _term(loops: StageLoops, cost: Cycles, axis: Var, lanes: int, masked: bool) -> float:
     """The cycles to add a vector of terms."""
     arithmetic = loops.cost - len(loops.reads) + loops.combining + masked
-    return loading(cost, loops.reads, axis, lanes, masked) + arithmetic * cost.instruction
+    return loading(loops, cost, loops.reads, axis, lanes, masked) + arithmetic * cost.instruction
 
 
 def _is_written_out(loops: StageLoops) -> bool:

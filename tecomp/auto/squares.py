@@ -30,12 +30,13 @@ class Squares(NamedTuple):
         crossing = [x for x in loops.reads if not x.is_nearby(columns[-1]) and x.is_contiguous(rows[-1])]
         others = [read for read in loops.reads if read not in crossing]
         uneven = [x for x in others if x.uses(columns) and loops.run_ending(columns, columns[-1], [x]) != columns]
-        plain = loading(cost, others, columns[-1], lanes) + loops.cost * cost.instruction + cost.store
+        plain = loading(loops, cost, others, columns[-1], lanes) + loops.cost * cost.instruction + cost.store
         plain += len(uneven) * lanes * (cost.gather + cost.far_gather)
         height, turned = loops.extent(rows), len(crossing) * transposing(cost, lanes)
         rest = Amount.of(make.floormod(height, lanes)) * (len(crossing) * lanes * cost.gather - turned)
         places = lanes * (cost.load + cost.division * (len(columns) > len(loops.run_ending(columns, columns[-1]))))
-        strip = loops.steps(rows) * (plain + turned + cost.instruction * 4 * (len(rows) - 1)) + rest
+        divisions = [cost.row_division if loops.size[axis].free else 4 * cost.instruction for axis in rows[1:]]
+        strip = loops.steps(rows) * (plain + turned + sum(divisions)) + rest
         edge = loops.if_cut(columns, lanes, loops.steps(rows) * cost.masked_store)
         edge += loops.steps(rows) * cost.far_row
         planes = loops.steps([axis for axis in loops.axes if axis not in (*rows, *columns)])

@@ -49,7 +49,7 @@ def _contenders(loops: StageLoops, found: Contraction, candidates: list[Choice])
         return candidates
     own = [each for each in candidates[1:] if (each.tiles if isinstance(each, Planes) else each).found == found]
     tiles = [each for each in own if isinstance(each, Tiles)]
-    shortest = min(tiles, key=lambda each: (each.vectors, each.packs), default=None)  # to compile
+    shortest = next((each for each in tiles if each.vectors == 1 and not each.packs), None)  # to compile
     if shortest and loops.threads and _is_brief(loops, shortest):
         return [shortest]
     if sizes.at_most(columns, width):
@@ -58,7 +58,9 @@ def _contenders(loops: StageLoops, found: Contraction, candidates: list[Choice])
     if sizes.at_most(rows, _FEW_ROWS):
         in_place = [each for each in tiles if not each.packs and each.vectors > 1]
         return [usual, *in_place] if in_place else candidates
-    tall = [each for each in tiles if each.packs or each.rows > SHARING_ROWS]
+    if not _is_in_rows(found) and sizes.at_most(rows, width // 2):  # few rows repay no transposition of the columns
+        return candidates
+    tall = [each for each in tiles if each.packs or each.rows >= SHARING_ROWS]
     is_turned = all(read.is_contiguous(found.rows[-1]) for read in found.row_reads)  # so its rows would fill lanes
     turned = [each for each in candidates if isinstance(each, Tiles) and each.found != found][:is_turned]
     return [usual, *tall, *turned, *[each for each in own if isinstance(each, Planes)]]

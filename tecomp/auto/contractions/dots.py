@@ -38,7 +38,7 @@ class Dots(NamedTuple):
         runs = loops.steps([axis for axis in loops.reducing if axis not in run])
         operands = SHARING_ROWS * found.term.row_work + self.columns * found.term.column_work * (not self._packs)
         arithmetic = (totals * (found.term.instructions + loops.combining - 1) + operands) * cost.instruction
-        loads = SHARING_ROWS * loading(cost, found.row_reads, self.axis, loops.lanes) + self.columns * cost.load
+        loads = SHARING_ROWS * loading(loops, cost, found.row_reads, self.axis, loops.lanes) + self.columns * cost.load
         step = larger(larger(arithmetic, loads) * self._vectors, cost.latency) + cost.step
         panel = loops.steps(found.columns) * loops.steps(run, loops.lanes)
         step += beyond(loops, 1, panel, self.columns * self._vectors * cost.far_load / 2)
@@ -46,7 +46,7 @@ class Dots(NamedTuple):
         tile = loops.steps(run, width) * step + loops.if_cut(run, width, masks) + (cost.tile + totals * cost.lane_sum)
         each = loops.steps(found.rows[-1:], SHARING_ROWS) * loops.steps(found.columns, self.columns) * tile
         if self._packs:
-            vector = loading(cost, found.column_reads, self.axis, loops.lanes) + cost.store
+            vector = loading(loops, cost, found.column_reads, self.axis, loops.lanes) + cost.store
             each += panel * loops.steps(found.rows[-1:], _MOST_ROWS) * vector
         tasks = loops.steps([*found.batch, *found.rows[:-1]])
         return tasks * (runs * each + cost.task) + cost.buffer * self._packs

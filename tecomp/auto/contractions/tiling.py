@@ -85,7 +85,7 @@ class Tiling(NamedTuple):
             is_narrower = make.ne(make.floormod(make.ceildiv(loops.extent(columns), lanes), self.vectors), 0)
             return tiles * (one - more) + vectors * more + either(is_narrower, rolled)
         full, cut = [
-            step(self.vectors, loading(cost, found.column_reads, columns[-1], lanes, x)) for x in (False, True)
+            step(self.vectors, loading(loops, cost, found.column_reads, columns[-1], lanes, x)) for x in (False, True)
         ]
         masks = (self.vectors > 1) * (rolled + self.rows * (self.vectors - 1) * cost.crowded)
         far = beyond(loops, 1, loops.steps(loops.reducing) * vectors, vectors * cost.scattered_load)
@@ -96,7 +96,7 @@ class Tiling(NamedTuple):
         if not self.packs:
             return Amount.of(0)
         columns, reads, lanes = self.found.columns, self.found.column_reads, loops.lanes
-        vector = Amount.of(loading(cost, reads, columns[-1], lanes))
+        vector = Amount.of(loading(loops, cost, reads, columns[-1], lanes))
         if not reads[0].is_nearby(columns[-1]) and reads[0].is_contiguous(loops.reducing[-1]):
             run = loops.run_ending(loops.reducing, loops.reducing[-1], reads[:1])
             vector = either(make.le(lanes, loops.extent(run)), transposing(cost, lanes), vector)
