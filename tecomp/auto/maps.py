@@ -148,7 +148,9 @@ def schedule_scatter(loops: StageLoops) -> None:
     last = loops.axes[-1] if distinct and distinct[-1] is loops.axes[-1] else None
     tasks = [axis for axis in distinct if axis is not last]
     if tasks:
-        loops.arrange([*tasks, *[axis for axis in loops.axes if axis not in tasks]])
+        first = next(axis for axis in loops.stage.leaves if axis in loops.axes)
+        others = loops.stage.leaves[loops.stage.leaves.index(first) :]  # those of one step keep their turn too
+        loops.arrange([*tasks, *[axis for axis in others if axis not in tasks]])
         loops.share(tasks)
     if last and make.constant(loops.size[last]) not in (2, 3):
         loops.stage.vectorize(last)

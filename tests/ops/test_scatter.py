@@ -122,3 +122,14 @@ def test_what_is_overwritten_gets_exactly_zero_and_ties_share():
     assert (dx.tolist(), dv.tolist()) == ([0, 0.5], [0, 1, 0.5])
     with pytest.raises(tecomp.GradientError, match="indices that may repeat"):
         te.gradient(at_ids(X, V, "mul"), [V])
+
+
+@pytest.mark.parametrize("target", ["llvm", "cuda"])
+def test_an_axis_of_one_step_stays_among_those_whose_order_matters(target):
+    base, values = te.placeholder((5, m), "int32"), te.placeholder((m, n), "int32")
+    written = scatter(base, (m, n, 1), lambda j, c, i: (IDS[j], j), lambda j, c, i: values[j, c])
+    kernel = tecomp.build([base, IDS, values, written], target=target)
+    assert "scatter" in kernel.explain()
+    if target == "llvm":
+        got = kernel(np.zeros((5, 2), "int32"), np.int32([4, 0]), np.int32([[1, 2, 3], [4, 5, 6]]))
+        assert got.tolist() == [[0, 6], [0, 0], [0, 0], [0, 0], [3, 0]]
