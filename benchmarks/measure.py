@@ -86,6 +86,7 @@ def in_child(function, *args, env=KEEP_MEMORY, checkout=None, timeout=None):
             command, cwd=ROOT, env=child_environment(env), text=True, capture_output=True, timeout=timeout
         )
     except subprocess.TimeoutExpired as late:
+        print(f"{function.__name__}{args} was stopped after {timeout:.0f} s", file=sys.stderr)
         done = subprocess.CompletedProcess(command, 0, (late.stdout or b"").decode())
     if done.returncode:
         print(f"{function.__name__}{args} ended with status {done.returncode}:\n{done.stderr[-1500:]}", file=sys.stderr)
