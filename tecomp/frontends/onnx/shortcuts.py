@@ -30,7 +30,7 @@ from tecomp.target import host_target
 from tecomp.transforms.constants.folding import Rearrangement, origin_of
 
 _LEAST_NODES = 32  # fewer are translated in no time
-_MOST_BYTES = 8 << 20  # of the constants that a recording holds itself, since they were computed
+_MOST_BYTES = cache.MAX_BYTES // 8  # of the constants that a recording holds itself, since they were computed
 
 _Kind = tuple[tuple[str, ...], tuple[tuple[str, int], ...]]  # the outputs, and the inputs with their ranks
 
