@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from tecomp.ir.graph import Placeholder, Tensor
 from tecomp.ir.loops import Block, Fail, If, Let
 from tecomp.ir.printer import format_expr, format_shape
 
+_MOST_SEARCHES = 8  # in a binder that Python can stand in for; with many loops, LLVM's time grows with their square
 _AT_ONCE = 16  # checks before one branch; LLVM's time grows with the square of the code between two branches
 
 
@@ -123,9 +125,18 @@ class Binding:
         """Defines every variable or fails with a `Refusal`. A search of more points than these is left undecided."""
         if self.missing:
             return (Fail(Refusal.SHAPE),)
-        accesses = [If(make.negate(sufficient), each.within(most_points)) for sufficient, each in self._shared.searches]
+        accesses = self._searching(most_points)
         lets = [Let(var, solution.value) for var, solution in self._solutions.items()]
         return (*lets, *_failing(self._checks), *accesses, *_failing(self._shared.byte_counts))
+
+    def _searching(self, most_points: float) -> list[If]:
+        doubts = [(make.negate(sufficient), search) for sufficient, search in self._shared.searches]
+        if most_points == math.inf:
+            return [If(doubt, search.statements()) for doubt, search in doubts]
+        native = {search: doubt for doubt, search in doubts if most_points and search.is_worth_compiling}
+        native = native if len(native) <= _MOST_SEARCHES else {}
+        undecided = _refusing([doubt for doubt, search in doubts if search not in native], Refusal.UNDECIDED)
+        return [*undecided, *[If(doubt, search.within(most_points)) for search, doubt in native.items()]]
 
 
 def _unless(condition: Expr, message: str) -> Iterator[SizeCheck]:

@@ -68,22 +68,23 @@ class Search:
                 body = (*_failing([(self.faults.overflow(frame), self._site("overflow"))]), If(frame, body))
         return body
 
-    def within(self, most_points: float) -> Block:
-        """Its `statements`, wherever they are known to visit no more points than these."""
-        if most_points == math.inf:
-            return self.statements()
-        undecided, variables = (Fail(Refusal.UNDECIDED),), self.use.scope.variables
-        bounds = [bound for span in self.ranges for bound in span[1:]]
-        # For a linear subscript with no guard the sufficient condition is exact, so the search would only ever refuse.
-        guards = [frame for frame in self.frames if not isinstance(frame, Range)]
+    @property
+    def is_worth_compiling(self) -> bool:
+        """Whether its points can be counted first, and it may accept a call that the sufficient condition does not.
+
+        For a linear subscript with no guard that condition is exact.
+        """
+        variables, guards = self.use.scope.variables, [frame for frame in self.frames if not isinstance(frame, Range)]
         is_plain = not any(x.free & variables for x in (*guards, *Poly.of(self.use.value).atoms()) if x.args)
-        if not most_points or is_plain or any(x.free & variables for x in bounds):
-            return undecided
+        return not is_plain and not any(bound.free & variables for span in self.ranges for bound in span[1:])
+
+    def within(self, most_points: float) -> Block:
+        """Its `statements`, wherever they visit no more points than these."""
         points: Expr = Const(1, "float64")
         for _, start, stop in self.ranges:
             steps = Call("sub", Cast(stop, "float64"), Cast(start, "float64"))
             points = Call("mul", points, Call("max", Call("abs", steps), Const(1, "float64")))
-        return (If(Call("le", points, Const(most_points, "float64")), self.statements(), undecided),)
+        return (If(Call("le", points, Const(most_points, "float64")), self.statements(), (Fail(Refusal.UNDECIDED),)),)
 
     def _bad(self) -> dict[Fault, Expr]:
         """`_tests` for any point, inside the scope or not."""

@@ -10,6 +10,7 @@ import tecomp
 from benchmarks.graphs import GRAPHS
 from tecomp import ops, te
 from tecomp.compiler import variants
+from tecomp.ir.loops import For, statements
 from tecomp.lowering import pipeline
 from tecomp.ops.scatter import scatter
 from tecomp.runtime import llvm
@@ -89,3 +90,9 @@ def test_a_long_size_is_named_again_when_a_write_is_split_in_two(monkeypatch):
     moved = scatter(doubled, at.shape, lambda i: (i + 1,), lambda i: doubled[at[i]], "set", distinct=True)
     result = tecomp.build([x, at, moved])(np.arange(5, dtype="float32"), np.array([4, 1, 2]))
     assert result.tolist() == [0, 8, 2, 4, 8]
+
+
+def test_the_binder_of_many_guarded_reads_has_no_loop_for_each():
+    kernel = GRAPHS["concatenate"].kernel(40)
+    checks = kernel._contract.binding(False).statements(most_points=100_000)
+    assert not any(isinstance(stmt, For) for stmt in statements(checks))
